@@ -1,0 +1,49 @@
+"""Argument checks, worded once."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Collection
+from typing import Any
+
+from .errors import InputError
+
+
+def whole(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)
+
+
+def between(name: str, value: Any, low: float, high: float) -> float:
+    if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+        raise InputError(f"{name} must lie between {low} and {high}, not {value!r}.")
+    return float(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def shape(name: str, value: Any) -> tuple[int, int]:
+    """(height, width), from that or from the side of a square."""
+    sides = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(sides) != 2:
+        raise InputError(f"{name} must be a number or (height, width), not {value!r}.")
+    return whole(name, sides[0]), whole(name, sides[1])
+
+
+def optional(check: Callable[[str, Any], object], **values: Any) -> None:
+    """Apply a check to those of the named values that are not None."""
+    for name, value in values.items():
+        if value is not None:
+            check(name, value)

@@ -1,0 +1,35 @@
+"""`lmdbvid info` for people."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+from ..store.store import Store
+
+_SKIPPED_SHOWN = 20
+
+
+def describe(store: Store) -> Iterator[str]:
+    info = store.info()
+    names = dict(enumerate(info["classes"])) | {-1: "(none)"}
+    classes = {names.get(label, str(label)): count for label, count in info["labels"].items()}
+    yield f"{info['path']} (format {info['format']})"
+    yield f"  items    {info['videos']:,} videos, {info['images']:,} images; {info['transcoded']:,} transcoded"
+    yield f"  length   {info['hours']:,.2f} hours, {info['frames']:,} frames"
+    yield f"  bytes    {info['bytes']:,}"
+    yield f"  codecs   {_most(info['codecs'])}"
+    yield f"  sizes    {_most(info['sizes'])}"
+    yield f"  classes  {_most(classes)}"
+    yield f"  decodes  {info['decodes_per_frame']:.1f} for an average frame"
+    yield f"  skipped  {info['num_skipped']:,}"
+    for key, reason in itertools.islice(store.skipped(), _SKIPPED_SHOWN):
+        yield f"    {key}: {reason}"
+    if info["num_skipped"] > _SKIPPED_SHOWN:
+        yield "    ... --json lists them all"
+    yield from (f"note: {note}" for note in info["notes"])
+
+
+def _most(counts: Mapping[str, int], shown: int = 6) -> str:
+    more = f", and {len(counts) - shown:,} more" if len(counts) > shown else ""
+    return ", ".join(f"{name} ({count:,})" for name, count in itertools.islice(counts.items(), shown)) + more

@@ -1,0 +1,34 @@
+"""Every exception that lmdbvid raises.
+
+Each takes one string and nothing else, which is what lets it cross a DataLoader worker intact.
+"""
+
+
+class LMDBVidError(Exception):
+    """The base class."""
+
+
+class InputError(LMDBVidError, ValueError):
+    """An argument or a list file is wrong or ambiguous."""
+
+
+class MediaError(LMDBVidError):
+    """A video or an image cannot be decoded."""
+
+
+class PackError(LMDBVidError):
+    """A pack cannot be opened or written."""
+
+
+class DamagedPackError(PackError):
+    """A pack's bytes are not the ones that were written."""
+
+
+class OutOfRangeError(LMDBVidError, IndexError):
+    """An index lies past the end of a pack or of a video."""
+
+
+class UnknownKeyError(LMDBVidError, KeyError):
+    """No video, stream, split or field has this name."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes

@@ -1,0 +1,1 @@
+"""Index, plan, decode, convert and transcode. Knows nothing of LMDB."""

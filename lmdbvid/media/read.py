@@ -1,0 +1,68 @@
+"""Reading frames of a track into buffers: plan, decode, convert."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..blob import Blob, PagedArray
+from ..errors import MediaError
+from . import images
+from .convert import Converter, Picture, View
+from .decode import decode_run, open_decoder
+from .plan import plan
+from .track import Track, extents
+
+# A (T, H, W, 3) buffer to fill, or a function to call with each (position, frame).
+Target = NDArray[np.uint8] | Callable[[int, NDArray[np.uint8]], None]
+Request = tuple[list[int], View, Target]
+
+
+def read(track: Track, table: PagedArray, blob: Blob, requests: Sequence[Request]) -> None:
+    """Serve every request. However they overlap, no frame is decoded twice, or converted twice alike."""
+    shape, turn = (track["height"], track["width"]), track["orientation"]
+    converters: dict[View, Converter] = {}
+    wanted: dict[int, dict[Converter, list[tuple[Target, int]]]] = {}
+    for indices, view, target in requests:
+        converter = converters[view] = converters.get(view) or Converter(shape, turn, view)
+        for position, index in enumerate(indices):
+            wanted.setdefault(index, {}).setdefault(converter, []).append((target, position))
+    for index, picture in pictures(track, table, blob, np.array(sorted(wanted), np.int64)):
+        for converter, places in wanted[index].items():
+            target, position = places[0]
+            pixels = np.empty((*converter.view.size, 3), np.uint8) if callable(target) else target[position]
+            converter.write(picture, pixels)
+            for repeat, (target, position) in enumerate(places):
+                if callable(target):
+                    target(position, pixels)
+                elif repeat:
+                    target[position] = pixels
+
+
+def pictures(
+    track: Track, table: PagedArray, blob: Blob, indices: NDArray[np.int64]
+) -> Iterator[tuple[int, Picture]]:
+    """Yield (index, picture) for each of the sorted, distinct `indices`, or raise."""
+    if not len(indices):
+        return
+    if track["kind"] == "images":
+        files = blob.read(extents(table.take(indices)))
+        yield from zip(indices.tolist(), map(images.decode, files), strict=True)
+    elif track["kind"] == "animation":
+        wanted = set(indices.tolist())
+        frames = images.animation(next(blob.read(extents(table.slice(0, 1)))), max(wanted) + 1)
+        yield from ((index, pixels) for index, (pixels, _) in enumerate(frames) if index in wanted)
+    else:
+        codec = track["codec"]
+        for run in plan(table, indices):
+            missing = set(run.wanted.values())
+            for index, frame in decode_run(open_decoder(codec), codec, blob, run):
+                missing.remove(index)
+                yield index, frame
+            if missing:
+                raise MediaError(
+                    f"frame {min(missing)} did not come out of the {codec['name']} decoder. If FFmpeg has "
+                    "changed since packing, `lmdbvid verify --decode` shows what is affected"
+                )

@@ -1,0 +1,105 @@
+"""Putting a track's packets back into a container."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, BinaryIO, cast
+
+import av
+import numpy as np
+from av.container import OutputContainer
+
+from ..blob import Blob
+from ..errors import MediaError
+from . import orientation
+from .decode import configure, make_packet
+from .timeline import strictly_rising
+from .track import KEYFRAME, Track, extents, frame_table
+
+_MUXERS = {
+    "mov,mp4,m4a,3gp,3g2,mj2": ["mp4", "mov"],
+    "matroska,webm": ["matroska"],
+    "mpegvideo": ["mpeg2video"],
+}
+_GENERAL = ["mp4", "matroska", "mov", "avi", "nut"]
+
+
+def remux(track: Track, blob: Blob, file: BinaryIO, name: str) -> None:
+    """Write the kind of container that the track came from or, if that cannot hold it, one that can."""
+    muxers = _MUXERS.get(track["container"], [track["container"]] if track["origin"] == "copied" else [])
+    if name.lower().endswith(".webm") and "matroska" in muxers:
+        muxers = ["webm", *muxers]
+    failure: Exception | None = None
+    for muxer in dict.fromkeys([*muxers, *_GENERAL]):
+        file.seek(0)
+        file.truncate()
+        try:
+            with av.open(file, "w", format=muxer) as output:
+                stream = _add_video(output, track)
+                for packet in _video_packets(track, blob):
+                    packet.stream = stream
+                    output.mux_one(packet)
+            return
+        except (av.FFmpegError, ValueError) as error:
+            failure = error
+    raise MediaError(f"no container takes its {track['codec']['name']} packets ({failure})")
+
+
+def add_copy_stream(output: OutputContainer, codec: str, **stub: Any) -> Any:
+    """A stream that takes any codec parameters, and opens no encoder.
+
+    PyAV makes those only from a template, so this writes a header of the right codec and reads it back.
+    """
+    for container in ("nut", "matroska", "mov"):
+        header = io.BytesIO()
+        try:
+            with av.open(header, "w", format=container) as writer:
+                stream = writer.add_mux_stream(codec, time_base=Fraction(1, 1000), **stub)
+                writer.start_encoding()
+                packet = make_packet(b"\0")
+                packet.stream, packet.pts, packet.dts, packet.time_base = stream, 0, 0, Fraction(1, 1000)
+                writer.mux_one(packet)
+            with av.open(io.BytesIO(header.getvalue()), "r") as reader:
+                template = reader.streams[0]
+                if template.codec_context and template.codec_context.codec.canonical_name == codec:
+                    return output.add_stream_from_template(template, opaque=True)
+        except (av.FFmpegError, ValueError):
+            continue
+    raise ValueError(f"no stream can be made for {codec}")
+
+
+def _add_video(output: OutputContainer, track: Track) -> av.VideoStream:
+    codec, turn = track["codec"], track["orientation"]
+    stream = cast(av.VideoStream, add_copy_stream(output, codec["name"], width=16, height=16))
+    context = stream.codec_context
+    configure(context, codec)
+    if track["origin"] != "copied" or output.format.name not in ("avi", "mov"):
+        context.codec_tag = "\0" * 4  # each container has tags of its own
+    stream.time_base = context.time_base = Fraction(*track["time_base"])
+    context.framerate = Fraction(track["fps"]).limit_denominator(1001)
+    context.sample_aspect_ratio = Fraction(
+        *track["pixel_aspect"][:: -1 if turn & orientation.TRANSPOSE else 1]
+    )
+    if turn:
+        stream.set_display_matrix(orientation.to_matrix(turn))
+    return stream
+
+
+def _video_packets(track: Track, blob: Blob) -> Iterator[av.Packet[Any]]:
+    rows = frame_table(track, blob).slice(0, track["packets"])
+    shown = rows[: track["frames"]]
+    rows = rows[shown["entry"].min() : shown["last"].max() + 1]
+    first, time_base = int(shown["entry"].min()), Fraction(*track["time_base"])
+    order = np.argsort(rows["pts"], kind="stable")
+    rising = strictly_rising(rows["pts"][order])
+    pts, durations = np.empty_like(rising), np.empty_like(rising)
+    pts[order] = rising
+    durations[order] = np.diff(rising, append=max(track["duration"], rising[-1] + 1))
+    dts = rising - max(0, (rising - pts).max())
+    for number, data in enumerate(blob.read(extents(rows))):
+        packet = make_packet(data, track["codec"]["side_data"].get(first + number))
+        packet.pts, packet.dts, packet.duration = int(pts[number]), int(dts[number]), int(durations[number])
+        packet.time_base, packet.is_keyframe = time_base, bool(rows["flags"][number] & KEYFRAME)
+        yield packet

@@ -1,0 +1,1 @@
+"""From Items to a pack."""

@@ -1,0 +1,1 @@
+"""Folders, annotation lists and older LMDBs, as Items."""

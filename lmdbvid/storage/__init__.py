@@ -1,0 +1,1 @@
+"""Keys, records, environments, writer and reader. Knows nothing of codecs."""

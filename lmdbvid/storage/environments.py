@@ -1,0 +1,120 @@
+"""The LMDB environments of this process: one per file, opened at first use, a bounded number at once."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+
+import lmdb
+
+from ..errors import DamagedPackError, PackError
+
+MAX_OPEN = 32  # at two descriptors each
+
+# Held for every use of an environment: a view into a closed one would be a segfault.
+lock = threading.RLock()
+
+_open: OrderedDict[tuple[int, int], weakref.ref[Environment]] = OrderedDict()
+
+
+class Environment:
+    """One sealed file, mapped for its catalogue and open for positioned reads of its payload."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.descriptor = Descriptor(path)
+        status = os.fstat(self.descriptor.number)
+        self._stamp = (status.st_size, status.st_mtime_ns)
+        try:
+            self._env = lmdb.open(
+                path, subdir=False, readonly=True, lock=False, readahead=False, create=False, lib_version=0
+            )
+        except lmdb.Error as error:
+            if "already open" in str(error):
+                raise PackError(
+                    f"{path} is open elsewhere in this process; close that lmdb handle."
+                ) from None
+            raise DamagedPackError(f"{path} is not a valid LMDB file ({error}). Copy it again.") from None
+        try:
+            self._txn = self._begin(status.st_size)
+        except BaseException:
+            self._env.close()
+            raise
+        self.closed = False
+
+    def _begin(self, size: int) -> lmdb.Transaction[memoryview]:
+        # Touching a mapped page past the end of the file is a SIGBUS, so this comes before any lookup.
+        needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
+        if size < needed:
+            raise DamagedPackError(
+                f"{self.path} is truncated: it has {size:,} of {needed:,} bytes. Copy it again."
+            )
+        return self._env.begin(buffers=True)
+
+    def usable(self) -> bool:
+        """False once closed, or once the file was written over in place, as `cp` does."""
+        if self.closed:
+            return False
+        status = os.fstat(self.descriptor.number)
+        return (status.st_size, status.st_mtime_ns) == self._stamp
+
+    def get(self, key: bytes, start: int = 0, stop: int | None = None) -> bytes | None:
+        """A copy of a value, or of a part of it. The caller holds `lock`."""
+        try:
+            view = self._txn.get(key)
+        except lmdb.Error as error:
+            raise DamagedPackError(f"{self.path} is damaged ({error}). Copy it again.") from None
+        return None if view is None else bytes(view[start:stop])
+
+    def close(self) -> None:
+        with lock:
+            self.closed = True
+            self._env.close()
+            # Not closed outright: another thread may be in the middle of a read on it.
+            self.__dict__.pop("descriptor", None)
+
+
+class Descriptor:
+    """A file descriptor that stays open while anything refers to it."""
+
+    def __init__(self, path: str) -> None:
+        self.number = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.number).atexit = False
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.number, 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def acquire(path: str) -> Environment:
+    """The environment of a file. It closes with its last reference, or to make room for others."""
+    with lock:
+        status = os.stat(path)
+        identity = (status.st_dev, status.st_ino)
+        known = _open.pop(identity, None)
+        environment = known() if known else None
+        if environment and not environment.usable():
+            environment.close()
+            environment = None
+        while len(_open) >= MAX_OPEN:
+            _close(_open.popitem(last=False)[1])
+        environment = environment or Environment(path)
+        _open[identity] = weakref.ref(environment)
+        return environment
+
+
+def _close(reference: weakref.ref[Environment]) -> None:
+    if environment := reference():
+        environment.close()
+
+
+def _after_fork() -> None:
+    global lock
+    lock = threading.RLock()
+    while _open:
+        _close(_open.popitem()[1])
+
+
+os.register_at_fork(
+    before=lambda: lock.acquire(), after_in_parent=lambda: lock.release(), after_in_child=_after_fork
+)

@@ -1,0 +1,125 @@
+"""Which sealed files make up a pack, and how that changes in one step."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypedDict
+
+from ..errors import DamagedPackError, PackError
+from .format import DATA_FILE, MANIFEST_FILE, VERSION, WORK_FOLDER, Header, check_version, seal, unseal
+from .reader import SealedFile
+
+SPLIT_PREFIX = "split:"
+_ADDED_FILES = "part-*.mdb"
+
+
+class Part(TypedDict):
+    file: str
+    id: str
+    items: int
+    videos: int
+
+
+class Manifest(TypedDict):
+    format: int
+    features: list[str]
+    id: str
+    classes: list[str]
+    parts: list[Part]
+    splits: dict[str, Part]
+
+
+def part_of(file: str, header: Header) -> Part:
+    return Part(file=file, id=header["id"], items=header["tables"]["items"]["rows"], videos=header["videos"])
+
+
+def splits_of(file: str, header: Header) -> dict[str, Part]:
+    names = (name for name in header["tables"] if name.startswith(SPLIT_PREFIX))
+    return {name.removeprefix(SPLIT_PREFIX): part_of(file, header) for name in names}
+
+
+def new(identity: str, classes: list[str], parts: list[Part], splits: dict[str, Part]) -> Manifest:
+    return Manifest(format=VERSION, features=[], id=identity, classes=classes, parts=parts, splits=splits)
+
+
+def load(folder: Path) -> Manifest:
+    """The pack's manifest. A pack that is one data.mdb has none on disk, and its header stands in."""
+    manifest = _read(folder / MANIFEST_FILE)
+    if not (folder / DATA_FILE).is_file():
+        if manifest:
+            return manifest
+        raise _not_a_pack(folder)
+    header = SealedFile(str(folder / DATA_FILE)).header
+    if manifest and manifest["id"] != header["replaces"]:
+        return manifest
+    if not manifest and any(folder.glob(_ADDED_FILES)):
+        raise _not_a_pack(folder)
+    return new(header["id"], header["classes"], [part_of(DATA_FILE, header)], splits_of(DATA_FILE, header))
+
+
+def _read(path: Path) -> Manifest | None:
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise PackError(f"{path} cannot be opened: {error.strerror}.") from None
+    manifest: Manifest | None = unseal(b"manifest", data)
+    if manifest is None:
+        raise DamagedPackError(f"{path} is damaged: it is not as it was written. Copy the pack again.")
+    check_version(str(path), manifest["format"], manifest["features"])
+    return manifest
+
+
+def _not_a_pack(folder: Path) -> PackError:
+    if not folder.exists():
+        return PackError(f"{folder} does not exist. Check the path, or make a pack with `lmdbvid pack`.")
+    if folder.is_file():
+        return PackError(
+            f"{folder} is a file, and a pack is a folder. Pass the folder that holds {DATA_FILE}; "
+            "convert an LMDB from another tool with `lmdbvid import`."
+        )
+    if (folder / WORK_FOLDER).is_dir() and not (folder / DATA_FILE).exists():
+        return PackError(
+            f"{folder} is an unfinished pack: its packer is still running, or was stopped. "
+            "The same `lmdbvid pack` command carries on with it."
+        )
+    if any(folder.glob(_ADDED_FILES)):
+        return DamagedPackError(f"{folder} has lost its {MANIFEST_FILE}. Copy the whole folder again.")
+    return PackError(f"{folder} is not a pack: it has no {DATA_FILE}. Make one with `lmdbvid pack`.")
+
+
+def save(folder: Path, manifest: Manifest) -> None:
+    draft = folder / WORK_FOLDER / MANIFEST_FILE
+    with open(draft, "wb") as file:
+        file.write(seal(b"manifest", manifest))
+        os.fsync(file.fileno())
+    move(draft, folder / MANIFEST_FILE)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename, durably."""
+    os.replace(source, target)
+    descriptor = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def current_id(folder: Path) -> str | None:
+    """The id of the manifest on disk, for a new data.mdb to name as the one that it replaces."""
+    try:
+        manifest = _read(folder / MANIFEST_FILE)
+    except PackError:
+        return None
+    return manifest["id"] if manifest else None
+
+
+def publish_whole(folder: Path, file: Path) -> None:
+    """Make a sealed file the whole pack. The rename is the switch; the rest is tidying."""
+    move(file, folder / DATA_FILE)
+    for part in folder.glob(_ADDED_FILES):
+        part.unlink()
+    (folder / MANIFEST_FILE).unlink(missing_ok=True)

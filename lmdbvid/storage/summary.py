@@ -1,0 +1,63 @@
+"""Figures about a pack, from its rows alone."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from .format import Flag
+from .snapshot import Snapshot
+
+_WORTH_TRANSCODING = 10  # decodes per frame; a transcoded pack costs about 4
+_NOTES = {
+    Flag.DEEP: "deeper than 8 bits, or HDR: read as 8-bit, without tone mapping",
+    Flag.DAMAGED: "damaged: what decodes was kept",
+    Flag.EXPANDED: "not decodable outside their container: re-encoded without loss, as FFV1, which is large",
+}
+
+
+def summarize(snapshot: Snapshot) -> dict[str, Any]:
+    totals: Any = Counter()
+    codecs: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    labels: Counter[int] = Counter()
+    for page in snapshot.pages():
+        videos = page[page["flags"] & Flag.IMAGE == 0]
+        totals.update({flag: np.count_nonzero(page["flags"] & flag) for flag in Flag})
+        totals.update(
+            frames=int(page["num_frames"].sum()),
+            video_frames=int(videos["num_frames"].sum()),
+            seconds=float(page["seconds"].sum()),
+            decodes=float(videos["decodes"].astype(float) @ videos["num_frames"]),
+        )
+        codecs.update(name.decode() for name in page["codec"].tolist())
+        sizes.update(f"{w}x{h}" for w, h in zip(page["width"].tolist(), page["height"].tolist(), strict=True))
+        labels.update(page["label"].tolist())
+    decodes = totals["decodes"] / totals["video_frames"] if totals["video_frames"] else 1.0
+    notes = [f"{totals[flag]:,} {text}." for flag, text in _NOTES.items() if totals[flag]]
+    if decodes > _WORTH_TRANSCODING:
+        notes.append(
+            f"An average frame costs {decodes:.0f} decodes. If you read random clips and can accept a "
+            "re-encode, packing with --transcode brings that to about 4."
+        )
+    return {
+        "path": str(snapshot.path),
+        "format": snapshot.manifest["format"],
+        "items": len(snapshot),
+        "videos": len(snapshot) - int(totals[Flag.IMAGE]),
+        "images": int(totals[Flag.IMAGE]),
+        "transcoded": int(totals[Flag.TRANSCODED]),
+        "frames": totals["frames"],
+        "hours": totals["seconds"] / 3600,
+        "bytes": sum(os.path.getsize(file.path) for file in snapshot.files),
+        "codecs": dict(codecs.most_common()),
+        "sizes": dict(sizes.most_common()),
+        "classes": snapshot.manifest["classes"],
+        "labels": dict(sorted(labels.items())),
+        "decodes_per_frame": decodes,
+        "num_skipped": sum(len(file.table("skipped")) for file in snapshot.files),
+        "notes": notes,
+    }

@@ -1,0 +1,1 @@
+"""Store and Video: storage and media together."""

@@ -1,0 +1,117 @@
+"""Giving the files back."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from tqdm import tqdm
+
+from ..blob import checksum
+from ..errors import MediaError, PackError
+from ..media.images import sniff
+from ..media.remux import remux
+from ..media.track import extents
+from .store import Store
+from .video import Video
+
+_LONGEST_NAME = 240  # bytes; leaves room for a suffix within the usual 255
+
+
+def unpack(
+    path: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> int:
+    """Write each item to `folder` under its key, without re-encoding, and return how many there were.
+
+    Images come back byte for byte, and videos as their packets in a new container. A video of frame files
+    becomes a folder, and so does an item with several streams. `meta` and arrays go beside the item.
+    An item that cannot be written does not stop the others; the error at the end names it.
+    """
+    store, root = Store(path), Path(os.path.realpath(folder))
+    if root.exists() and not (root.is_dir() and (overwrite or not any(root.iterdir()))):
+        raise PackError(f"{root} exists and is not an empty folder. Choose another, or pass --overwrite.")
+    failures: list[str] = []
+    failed = 0
+    for index in tqdm(range(len(store)), unit="file", desc="unpacking", disable=None if progress else True):
+        try:
+            _unpack_item(store[index], _Folder(root, overwrite))
+        except (MediaError, PackError, OSError) as error:
+            failed += 1
+            if len(failures) < 10:
+                failures.append(f"\n  item {index}: {error}")
+    if failed:
+        raise PackError(f"{failed:,} of {len(store):,} items could not be unpacked:{''.join(failures)}")
+    return len(store)
+
+
+def _unpack_item(video: Video, folder: _Folder) -> None:
+    name = safe_path(video.key)
+    for stream in video.streams:
+        _unpack_stream(
+            video.stream(stream), folder, name if len(video.streams) == 1 else f"{name}/{safe_path(stream)}"
+        )
+    if video.meta:
+        with folder.create(f"{name}.meta.json") as file:
+            file.write(json.dumps(video.meta, default=bytes.hex, skipkeys=False).encode())
+    for array in video.arrays:
+        with folder.create(f"{name}.{_safe_name(array)}.npy") as file:
+            np.save(file, video.read_array(array))
+
+
+def _unpack_stream(video: Video, folder: _Folder, name: str) -> None:
+    track = video._track
+    if track["kind"] == "video":
+        with folder.create(name) as file:
+            try:
+                remux(track, video._blob, file, name)
+            except MediaError as error:
+                raise MediaError(f"{video.key!r}: {error}") from None
+        return
+    for number, data in enumerate(video._blob.read(extents(video._table.slice(0, track["packets"]))), 1):
+        suffix = str(sniff(data)).lower().replace("jpeg", "jpg")
+        with folder.create(
+            f"{name}/{number:06d}.{suffix}" if track["container"] == "folder" else name
+        ) as file:
+            file.write(data)
+
+
+def safe_path(key: str) -> str:
+    """A relative path that stays below its folder. Keys that came from a folder are unchanged."""
+    return "/".join(map(_safe_name, key.split("/")))
+
+
+def _safe_name(name: str) -> str:
+    name = {"": "%2F", ".": "%2E", "..": "%2E%2E"}.get(name, name).replace("\0", "%00").replace("/", "%2F")
+    raw = os.fsencode(name)
+    if len(raw) <= 255:
+        return name
+    return f"{raw[: _LONGEST_NAME - 40].decode(errors='ignore')}-{checksum(raw):08x}{Path(name).suffix[:8]}"
+
+
+class _Folder:
+    def __init__(self, root: Path, overwrite: bool) -> None:
+        self._root, self._overwrite = root, overwrite
+
+    @contextlib.contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        path = self._root / name
+        if not Path(os.path.realpath(path.parent)).is_relative_to(self._root):
+            raise PackError(f"{path} lies behind a link that leads out of {self._root}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self._overwrite:
+            path.unlink(missing_ok=True)  # a link is replaced, not followed
+        with open(path, "x+b") as file:
+            try:
+                yield file
+            except BaseException:
+                path.unlink()
+                raise

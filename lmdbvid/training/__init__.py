@@ -1,0 +1,1 @@
+"""Datasets, samplers and loaders: the only layer that imports torch."""

@@ -1,0 +1,46 @@
+"""Carrying out clips and crops on a video."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..media.orientation import FLIP_X, copy_upright
+from ..store.video import Video
+from .crops import Crop
+
+
+def render(video: Video, clips: NDArray[np.int64], crops: Sequence[Crop], out: NDArray[np.uint8]) -> None:
+    """Fill `out`, shaped (clips x crops, T, H, W, 3), with every crop of every clip, from one decode."""
+    requests, unfinished = [], []
+    pairs = ((clip, crop) for clip in clips.tolist() for crop in crops)
+    for (clip, crop), target in zip(pairs, out, strict=True):
+        if crop.antialias and not crop.window:
+            requests.append(
+                (clip, video._view(crop.box, crop.size, crop.flip, crop.interpolation, crop.exact), target)
+            )
+        else:
+            view = video._view(
+                crop.box, crop.size if crop.antialias else None, False, crop.interpolation, crop.exact
+            )
+            unfinished.append((clip, view, _Finisher(crop, target)))
+    video._fill([*requests, *unfinished])
+
+
+class _Finisher:
+    """Completes a crop that the media layer cannot, frame by frame, so that only one is held whole."""
+
+    def __init__(self, crop: Crop, out: NDArray[np.uint8]) -> None:
+        self._crop, self._out = crop, out
+
+    def __call__(self, position: int, pixels: NDArray[np.uint8]) -> None:
+        crop = self._crop
+        if pixels.shape[:2] != crop.size:
+            frame = torch.from_numpy(pixels).permute(2, 0, 1)[None].float()
+            frame = torch.nn.functional.interpolate(frame, crop.size, mode=crop.interpolation)
+            pixels = frame[0].round_().clamp_(0, 255).permute(1, 2, 0).to(torch.uint8).contiguous().numpy()
+        top, left, height, width = crop.window or (0, 0, *crop.size)
+        copy_upright(pixels[top : top + height, left : left + width], FLIP_X * crop.flip, self._out[position])

@@ -100,10 +100,10 @@ def test_images(corpus, tmp_path):
     assert len(store) == sum(path.is_file() for path in (corpus / "image").rglob("*"))
     for video in store:
         path = corpus / "image" / video.key
-        if path.name == "pillow_iss634.webp":
+        if path.name in ("pillow_iss634.webp", "pillow_iss634.apng"):
             expected = np.stack([frame.convert("RGB") for frame in ImageSequence.Iterator(Image.open(path))])
         else:
-            expected = plain_decode(path) if "iss634" in path.name else plain_image(path)[None]
+            expected = plain_decode(path) if path.suffix == ".gif" else plain_image(path)[None]
         assert np.array_equal(video.read(), expected), video.key
     assert store["pillow_sugarshack.mpo"].num_frames == 1
     upright = store["exif_Landscape_1.jpg"].read()

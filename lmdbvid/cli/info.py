@@ -15,7 +15,7 @@ def describe(store: Store) -> Iterator[str]:
     names = dict(enumerate(info["classes"])) | {-1: "(none)"}
     classes = {names.get(label, str(label)): count for label, count in info["labels"].items()}
     yield f"{info['path']} (format {info['format']})"
-    yield f"  items    {info['videos']:,} videos, {info['images']:,} images; {info['transcoded']:,} transcoded"
+    yield "  items    {videos:,} videos, {images:,} images; {transcoded:,} transcoded".format(**info)
     yield f"  length   {info['hours']:,.2f} hours, {info['frames']:,} frames"
     yield f"  bytes    {info['bytes']:,}"
     yield f"  codecs   {_most(info['codecs'])}"

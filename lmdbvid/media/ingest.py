@@ -70,7 +70,7 @@ class Ingester:
             with images.opened(data) as image:
                 if kind not in ("GIF", "PNG", "WEBP", "AVIF") or not getattr(image, "is_animated", False):
                     return self._still(data, image)
-            return self._video(file) if kind in ("GIF", "PNG") else self._animation(data, kind)
+            return self._video(file) if kind == "GIF" else self._animation(data, kind)
 
     def _video(self, file: BinaryIO) -> Track:
         def play() -> Source:
@@ -154,7 +154,7 @@ class Ingester:
             yield frame
 
     def _animation(self, data: bytes, kind: str) -> Track:
-        """For the animations that FFmpeg does not read: the file stays whole, and Pillow plays it."""
+        """Animated WebP, PNG and AVIF: the file stays whole, and Pillow plays it."""
         durations = []
         for _, milliseconds in images.animation(data):
             self._spool.tick()

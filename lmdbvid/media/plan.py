@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from ..blob import Extent, PagedArray
 from .track import DROPPABLE, extents
 
+_MOST_DELAY = 64  # packets
+
 
 class Run(NamedTuple):
     """Packets for a decoder that has seen nothing else."""
@@ -34,11 +36,20 @@ def plan(table: PagedArray, indices: NDArray[np.int64]) -> Iterator[Run]:
         yield run(table.slice(entry, end), entry, wanted[entry])
 
 
-def run(rows: NDArray[np.void], entry: int, wanted: dict[int, int]) -> Run:
-    """The run over `rows`, which start at packet `entry`, without the packets that nothing needs."""
+def run(rows: NDArray[np.void], entry: int, wanted: dict[int, int], *, drop: bool = True) -> Run:
+    """The run over `rows`, which start at packet `entry`; `drop` leaves out what nothing needs."""
     flags, places = rows["flags"].tolist(), extents(rows)
-    kept = [i for i, flag in enumerate(flags) if not flag & DROPPABLE or entry + i in wanted]
+    kept = [i for i, flag in enumerate(flags) if not (drop and flag & DROPPABLE) or entry + i in wanted]
     return Run([entry + i for i in kept], [places[i] for i in kept], [flags[i] for i in kept], wanted)
+
+
+def unhurried(table: PagedArray, short: Run, wanted: dict[int, int]) -> Run:
+    """A run as the proof fed it: whole, and not cut short.
+
+    After a gradual refresh, a decoder withholds frames until later packets tell it that they are sound.
+    """
+    entry, end = short.packets[0], min(short.packets[-1] + _MOST_DELAY, len(table))
+    return run(table.slice(entry, end), entry, dict(wanted), drop=False)
 
 
 def mean_decodes(rows: NDArray[np.void], frames: int) -> float:

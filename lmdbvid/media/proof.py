@@ -58,10 +58,8 @@ def wrong_frames(
     ordered = indices[np.argsort(rows["entry"][indices], kind="stable")]
     entries, starts = np.unique(rows["entry"][ordered], return_index=True)
     for entry, group in zip(entries.tolist(), np.split(ordered, starts[1:]), strict=False):
-        span = rows[entry : rows["last"][group].max() + 1].copy()
-        if not drop:
-            span["flags"] &= KEYFRAME
-        run = plan.run(span, entry, dict(zip(rows["packet"][group].tolist(), group.tolist(), strict=True)))
+        wanted = dict(zip(rows["packet"][group].tolist(), group.tolist(), strict=True))
+        run = plan.run(rows[entry : rows["last"][group].max() + 1], entry, wanted, drop=drop)
         for index, frame in decode_run(open_decoder(codec), codec, blob, run):
             right[index] = frame_hash(frame) == rows["hash"][index]
     return indices[~right[indices]]

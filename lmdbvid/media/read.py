@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +13,8 @@ from ..errors import MediaError
 from . import images
 from .convert import Converter, Picture, View
 from .decode import decode_run, open_decoder
-from .plan import plan
-from .track import Track, extents
+from .plan import Run, plan, unhurried
+from .track import Codec, Track, extents
 
 # A (T, H, W, 3) buffer to fill, or a function to call with each (position, frame).
 Target = NDArray[np.uint8] | Callable[[int, NDArray[np.uint8]], None]
@@ -55,14 +56,21 @@ def pictures(
         frames = images.animation(next(blob.read(extents(table.slice(0, 1)))), max(wanted) + 1)
         yield from ((index, pixels) for index, (pixels, _) in enumerate(frames) if index in wanted)
     else:
-        codec = track["codec"]
         for run in plan(table, indices):
-            missing = set(run.wanted.values())
-            for index, frame in decode_run(open_decoder(codec), codec, blob, run):
-                missing.remove(index)
-                yield index, frame
-            if missing:
-                raise MediaError(
-                    f"frame {min(missing)} did not come out of the {codec['name']} decoder. If FFmpeg has "
-                    "changed since packing, `lmdbvid verify --decode` shows what is affected"
-                )
+            yield from _decode(track["codec"], table, blob, run)
+
+
+def _decode(codec: Codec, table: PagedArray, blob: Blob, run: Run) -> Iterator[tuple[int, Picture]]:
+    missing = dict(run.wanted)
+    for patient in (False, True):
+        if patient:
+            run = unhurried(table, run, missing)
+        for index, frame in decode_run(open_decoder(codec), codec, blob, run):
+            del missing[cast(int, frame.pts)]
+            yield index, frame
+        if not missing:
+            return
+    raise MediaError(
+        f"frame {min(missing.values())} did not come out of the {codec['name']} decoder. If FFmpeg has "
+        "changed since packing, `lmdbvid verify --decode` shows what is affected"
+    )

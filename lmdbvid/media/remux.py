@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import struct
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, BinaryIO, cast
@@ -41,10 +42,35 @@ def remux(track: Track, blob: Blob, file: BinaryIO, name: str) -> None:
                 for packet in _video_packets(track, blob):
                     packet.stream = stream
                     output.mux_one(packet)
+            if muxer in ("mp4", "mov"):
+                _end_edit_list(file, track["duration"] * Fraction(*track["time_base"]))
             return
         except (av.FFmpegError, ValueError) as error:
             failure = error
     raise MediaError(f"no container takes its {track['codec']['name']} packets ({failure})")
+
+
+def _end_edit_list(file: BinaryIO, seconds: Fraction) -> None:
+    """Hide the packets after the end again, which are only there for earlier frames to refer to.
+
+    FFmpeg's muxer lets the edit list run to the last packet, and has no option for that.
+    """
+    at, end = 0, file.seek(0, io.SEEK_END)
+    for wanted in (b"moov", b"trak", b"edts", b"elst"):
+        while at < end:
+            file.seek(at)
+            size, name, large = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+            size = large if size == 1 else size
+            if name == wanted:
+                at, end = at + 8, at + size
+                break
+            at += max(size, 8)
+        else:
+            return
+    file.seek(at)
+    width = 8 if file.read(1) == b"\1" else 4
+    file.seek(end - 2 * width - 4)  # the last entry: duration, start, rate
+    file.write(max(1, int(seconds * 1000)).to_bytes(width))
 
 
 def add_copy_stream(output: OutputContainer, codec: str, **stub: Any) -> Any:
@@ -77,7 +103,7 @@ def _add_video(output: OutputContainer, track: Track) -> av.VideoStream:
     configure(context, codec)
     if track["origin"] != "copied" or output.format.name not in ("avi", "mov"):
         context.codec_tag = "\0" * 4  # each container has tags of its own
-    stream.time_base = context.time_base = Fraction(*track["time_base"])
+    stream.time_base = Fraction(*track["time_base"])
     context.framerate = Fraction(track["fps"]).limit_denominator(1001)
     context.sample_aspect_ratio = Fraction(
         *track["pixel_aspect"][:: -1 if turn & orientation.TRANSPOSE else 1]

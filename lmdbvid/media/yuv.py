@@ -17,6 +17,7 @@ Painter = Callable[[VideoFrame, NDArray[np.uint8]], None]
 _PLANAR = re.compile(r"yuv[ja]?(420|422|444|440|411)p(|9le|10le|12le)")
 _SUBSAMPLING = {"420": (1, 1), "422": (0, 1), "444": (0, 0), "440": (1, 0), "411": (0, 2)}  # log2, y and x
 _MATRICES = {1, 2, 4, 5, 6, 7, 9}  # those that swscale has coefficients for; 2 is untagged
+_TINY = 16  # below this, swscale cuts its filters short
 _SMALL = 160 * 160  # a smaller output shows too much of the loss when its chroma is halved
 
 
@@ -32,7 +33,7 @@ def painter(
         return None
     color = (frame.colorspace, frame.color_range == 2 or "j" in layout[0])
     if size != box[2:]:
-        if kernel not in swscale.FILTERS:
+        if kernel not in swscale.FILTERS or min(*size, *box[2:]) < _TINY:
             return None
         return _resizer(layout[1], layout[2], box, size, color, orientation, swscale.FILTERS[kernel])
     # Only here does swscale convert each pair of rows by itself, so that a band equals a slice of the whole.

@@ -16,7 +16,7 @@ MAX_OPEN = 32  # at two descriptors each
 # Held for every use of an environment: a view into a closed one would be a segfault.
 lock = threading.RLock()
 
-_open: OrderedDict[tuple[int, int], weakref.ref[Environment]] = OrderedDict()
+_open: OrderedDict[tuple[int, int], tuple[weakref.ref[Environment], lmdb.Environment]] = OrderedDict()
 
 
 class Environment:
@@ -28,7 +28,7 @@ class Environment:
         status = os.fstat(self.descriptor.number)
         self._stamp = (status.st_size, status.st_mtime_ns)
         try:
-            self._env = lmdb.open(
+            self.handle = lmdb.open(
                 path, subdir=False, readonly=True, lock=False, readahead=False, create=False, lib_version=0
             )
         except lmdb.Error as error:
@@ -40,18 +40,19 @@ class Environment:
         try:
             self._txn = self._begin(status.st_size)
         except BaseException:
-            self._env.close()
+            self.handle.close()
             raise
         self.closed = False
+        weakref.finalize(self, _close_handle, self.handle).atexit = False
 
     def _begin(self, size: int) -> lmdb.Transaction[memoryview]:
         # Touching a mapped page past the end of the file is a SIGBUS, so this comes before any lookup.
-        needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
+        needed = (self.handle.info()["last_pgno"] + 1) * self.handle.stat()["psize"]
         if size < needed:
             raise DamagedPackError(
                 f"{self.path} is truncated: it has {size:,} of {needed:,} bytes. Copy it again."
             )
-        return self._env.begin(buffers=True)
+        return self.handle.begin(buffers=True)
 
     def usable(self) -> bool:
         """False once closed, or once the file was written over in place, as `cp` does."""
@@ -71,7 +72,7 @@ class Environment:
     def close(self) -> None:
         with lock:
             self.closed = True
-            self._env.close()
+            self.handle.close()
             # Not closed outright: another thread may be in the middle of a read on it.
             self.__dict__.pop("descriptor", None)
 
@@ -92,27 +93,33 @@ def acquire(path: str) -> Environment:
         status = os.stat(path)
         identity = (status.st_dev, status.st_ino)
         known = _open.pop(identity, None)
-        environment = known() if known else None
-        if environment and not environment.usable():
-            environment.close()
+        environment = known[0]() if known else None
+        if known and not (environment and environment.usable()):
+            _close(*known)  # even if it is on its way out in another thread: LMDB refuses a second open
             environment = None
         while len(_open) >= MAX_OPEN:
-            _close(_open.popitem(last=False)[1])
+            _close(*_open.popitem(last=False)[1])
         environment = environment or Environment(path)
-        _open[identity] = weakref.ref(environment)
+        _open[identity] = (weakref.ref(environment), environment.handle)
         return environment
 
 
-def _close(reference: weakref.ref[Environment]) -> None:
+def _close(reference: weakref.ref[Environment], handle: lmdb.Environment) -> None:
     if environment := reference():
         environment.close()
+    _close_handle(handle)
+
+
+def _close_handle(handle: lmdb.Environment) -> None:
+    with lock:
+        handle.close()
 
 
 def _after_fork() -> None:
     global lock
     lock = threading.RLock()
     while _open:
-        _close(_open.popitem()[1])
+        _close(*_open.popitem()[1])
 
 
 os.register_at_fork(

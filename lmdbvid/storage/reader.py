@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +33,6 @@ class SealedFile:
     def header(self) -> Header:
         header: Header = self.value(Kind.HEADER)
         return header
-
-    def release(self) -> None:
-        """Let go of the environment until the next use."""
-        with environments.lock:
-            self._environment = None
 
     def _open(self) -> environments.Environment:
         """The caller holds the environments' lock."""
@@ -93,12 +88,8 @@ class SealedFile:
     def table(self, name: str) -> Table:
         return Table(self, name)
 
-    @cached_property
-    def items(self) -> Table:
-        return self.table("items")
-
     def keys(self) -> Iterator[str]:
-        for page in range(-(-len(self.items) // KEYS_PER_PAGE)):
+        for page in range(-(-len(self.table("items")) // KEYS_PER_PAGE)):
             yield from self.value(Kind.KEYS, page)
 
     def key_of(self, number: int) -> str:
@@ -148,13 +139,18 @@ class SealedFile:
         return data
 
 
+@cache
+def _dtype(columns: tuple[Any, ...]) -> np.dtype[np.void]:
+    return np.dtype(list(columns))
+
+
 class Table:
     """Fixed-width rows, each of which locates a blob and its record."""
 
     def __init__(self, file: SealedFile, name: str) -> None:
         self.file, self.name = file, name
         self.info = file.header["tables"][name]
-        self.dtype = np.dtype([tuple(column) for column in self.info["columns"]])
+        self.dtype = _dtype(tuple(map(tuple, self.info["columns"])))
 
     def __len__(self) -> int:
         return self.info["rows"]
@@ -183,7 +179,7 @@ class StoredBlob(Blob):
 
     def __init__(self, table: Table, number: int, row: np.void) -> None:
         self.table, self.number, self.row = table, number, row
-        location: tuple[int, ...] = row.item()[:4]
+        location = cast(tuple[int, ...], row.item()[:4])
         self._position, self.size, record_size, record_checksum = location
         self._record = (self.size - record_size, record_size, record_checksum)
 

@@ -63,7 +63,7 @@ class Snapshot:
 
     def blob(self, number: int) -> StoredBlob:
         part = bisect.bisect_right(self._starts, number) - 1
-        return self.files[part].items.blob(number - self._starts[part])
+        return self.files[part].table("items").blob(number - self._starts[part])
 
     def find(self, key: str) -> int | None:
         for start, file in zip(self._starts, self.files, strict=False):
@@ -77,7 +77,7 @@ class Snapshot:
 
     def pages(self) -> Iterator[NDArray[np.void]]:
         for file in self.files:
-            yield from file.items.pages()
+            yield from file.table("items").pages()
 
     def skipped(self) -> Iterator[tuple[str, str]]:
         """Each key that could not be packed, with the reason."""

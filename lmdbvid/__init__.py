@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from .store.video import Video
     from .training.crops import CenterCrop, Crop, RandomCrop, RandomResizedCrop, Resize
     from .training.dataset import LMDBVideoDataset
+    from .training.loader import ClipLoader
     from .training.pickers import Clip, Segments
+    from .training.sampler import EpochSampler
 
 __version__ = "0.1.0"
 
@@ -28,14 +30,18 @@ _LAZY = {
     "store.video": ["Video"],
     "training.crops": ["CenterCrop", "Crop", "RandomCrop", "RandomResizedCrop", "Resize"],
     "training.dataset": ["LMDBVideoDataset"],
+    "training.loader": ["ClipLoader"],
+    "training.sampler": ["EpochSampler"],
     "training.pickers": ["Clip", "Segments"],
 }
 
 __all__ = [
     "CenterCrop",
     "Clip",
+    "ClipLoader",
     "Crop",
     "DamagedPackError",
+    "EpochSampler",
     "InputError",
     "Item",
     "LMDBVidError",

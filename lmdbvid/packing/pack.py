@@ -13,6 +13,7 @@ from pathlib import Path
 import av
 
 from .. import __version__, checks
+from ..compat import cores
 from ..errors import InputError, PackError
 from ..media.ingest import Settings
 from ..media.transcode import DEFAULT_CRF, Transcode
@@ -22,7 +23,6 @@ from ..storage import manifest
 from ..storage.format import DATA_FILE
 from .draft import Draft
 from .fill import Filler
-from .pool import cores
 from .report import PackReport, report
 from .workspace import check_replaceable, workspace
 

@@ -36,10 +36,6 @@ class Results(Protocol):
     def fail(self, key: str, reason: str) -> None: ...
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass
 class _Task:
     job: Job

@@ -6,14 +6,15 @@ import ctypes
 import itertools
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import lmdb
 import numpy as np
 
 from ..blob import Bytes, checksum
+from ..compat import batched
 from .format import (
     CHUNK_BYTES,
     KEYS_PER_PAGE,
@@ -30,14 +31,6 @@ from .format import (
 _COMMIT_BYTES = 16 << 20  # a transaction is held in RAM
 _HEADROOM = 1 << 30
 _ROW_PAGE_BYTES = 4096 - PAGE_HEADER - 8  # with its framing and checksum, one LMDB page
-
-T = TypeVar("T")
-
-
-def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(values)
-    while batch := list(itertools.islice(iterator, size)):
-        yield batch
 
 
 class Writer:

@@ -66,6 +66,24 @@ def write_video(
     return path
 
 
+def loop_video(source: Path, target: Path, times: int) -> Path:
+    """A long video at no encoding cost: the packets of a short one, over and over."""
+    with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
+        template = reader.streams.video[0]
+        stream = writer.add_stream_from_template(template)
+        packets = [
+            (bytes(p), p.pts, p.dts, p.duration, p.is_keyframe) for p in reader.demux(template) if p.size
+        ]
+        for shift in range(0, times * template.duration, template.duration):
+            for data, pts, dts, duration, keyframe in packets:
+                packet = av.Packet(len(data))
+                packet.update(data)
+                packet.pts, packet.dts, packet.duration = pts + shift, dts + shift, duration
+                packet.stream, packet.time_base, packet.is_keyframe = stream, template.time_base, keyframe
+                writer.mux(packet)
+    return target
+
+
 def make_dataset(
     folder: Path, *, clips: int = 16, frames: int = 90, size: tuple[int, int] = (256, 340), seed: int = 0
 ) -> Path:

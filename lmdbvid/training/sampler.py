@@ -119,7 +119,7 @@ class Schedule(Sampler[T], Generic[T]):
         if state["size"] != self.size and 0 < state["position"] < state["size"]:
             raise InputError(
                 f"The state is from the middle of an epoch of {state['size']:,}, and this one has "
-                f"{self.size:,}. Use the same data, or start the next epoch with set_epoch({state['epoch'] + 1})."
+                f"{self.size:,}. Use the same data, or go on with set_epoch({state['epoch'] + 1})."
             )
         self.epoch, self.seed = int(state["epoch"]), int(state["seed"])
         self.start = self.size if state["position"] >= state["size"] else int(state["position"])

@@ -1,0 +1,98 @@
+"""What the benchmarks share: arguments, timing, and writing their results into docs/."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+ROOT = Path(__file__).resolve().parent.parent
+DOCS = ROOT / "docs"
+WORK = Path(os.environ.get("LMDBVID_BENCH", ROOT / "build" / "bench"))
+OURS, THEIRS = "#0b6e99", "#9a9a9a"
+
+K = TypeVar("K")
+R = TypeVar("R")
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    corpus = Path(os.environ.get("LMDBVID_CORPUS", ROOT.parent / "shared" / "media"))
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument(
+        "--media",
+        type=Path,
+        default=corpus if corpus.is_dir() else None,
+        help="a folder of videos and JPEGs; default: the corpus, or generated ones",
+    )
+    result.add_argument("--docs", action="store_true", help="write the results into docs/")
+    return result
+
+
+def interleave(
+    contenders: Mapping[K, Callable[[R], object]],
+    requests: Sequence[R],
+    *,
+    rounds: int = 3,
+    clock: Callable[[], float] = time.process_time,
+) -> dict[K, float]:
+    """Milliseconds per request, as the median round. All take each request in turn, so that noise hits all."""
+    totals = {name: [0.0] * rounds for name in contenders}
+    for round_ in range(rounds):
+        for request in requests:
+            for name, serve in contenders.items():
+                start = clock()
+                serve(request)
+                totals[name][round_] += clock() - start
+    return {name: 1000 * statistics.median(times) / len(requests) for name, times in totals.items()}
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join("| " + " | ".join(map(_cell, line)) + " |" for line in lines)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 1 else f"{value:.2f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"
+
+
+def publish(page: str, name: str, text: str, write: bool) -> None:
+    """Print a result and, with `write`, put it between its markers in a page of docs/."""
+    print(f"\n{text}\n", flush=True)
+    if write:
+        path, start, end = DOCS / page, f"<!-- {name} -->", f"<!-- /{name} -->"
+        before, _, rest = path.read_text().partition(start)
+        if end not in rest:
+            raise SystemExit(f"{path} has no {start} ... {end}")
+        path.write_text(f"{before}{start}\n{text}\n{end}{rest.partition(end)[2]}")
+
+
+def figure(rows: int, columns: int, size: tuple[float, float]) -> Any:
+    import matplotlib
+
+    matplotlib.use("agg")
+    from matplotlib import pyplot
+
+    pyplot.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "font.size": 9})
+    return pyplot.subplots(rows, columns, figsize=size, layout="constrained")
+
+
+def save(drawing: Any, name: str, write: bool) -> None:
+    path = (DOCS / "img" if write else WORK) / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    drawing.savefig(path, dpi=110)
+    print(f"Drew {path}", file=sys.stderr)

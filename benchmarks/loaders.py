@@ -1,0 +1,132 @@
+"""Whole loaders on two cores: python -m benchmarks.loaders"""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from lmdbvid import ClipLoader, Store
+
+from . import peers
+from .common import interleave, machine, parser, publish, table
+from .loose import LooseFiles, repeated
+from .workloads import WORKLOADS, Workload, unpacked
+
+WARM = 4  # batches that a loader may have prepared before it is asked
+CASES = [("dense", False, 8, 12), ("dense", True, 8, 48), ("long", True, 5, 24)]  # transcoded, batch, batches
+
+
+def rate(loader: Iterable[Any], step_seconds: float = 0) -> float:
+    """Clips per second, once the epoch is under way. The step is busy in pure Python."""
+    clips, start = 0, 0.0
+    for number, batch in enumerate(loader):
+        now = time.perf_counter()
+        if number < WARM:
+            start = now
+        else:
+            clips += len(batch["video"])
+        batch["video"].flatten()[::4096].sum()  # touch each page, as a copy to the GPU would
+        while time.perf_counter() < now + step_seconds:
+            pass
+    time.sleep(
+        2.5 * (now - start) / (number + 1 - WARM)
+    )  # its prefetching must not run into the next one's turn
+    return clips / (now - start)
+
+
+def fastest_peer(workload: Workload, store: Store, files: list[Path]) -> tuple[str, peers.Peer]:
+    others = peers.video_peers()
+    serve = {name: lambda r, peer=peer: peer(str(files[r.item]), r) for name, peer in others.items()}
+    times = interleave(serve, [workload.request(store, n) for n in range(len(store))], rounds=1)
+    best = min(times, key=times.__getitem__)
+    return best[0], others[best]
+
+
+def measure(
+    name: str, transcoded: bool, batch: int, batches: int, media: Path | None, rounds: int
+) -> dict[str, Any]:
+    workload = WORKLOADS[name]
+    store = workload.pack(media, transcode=transcoded)
+    files = unpacked(store) if transcoded else workload.files(media)
+    peer_name, peer = fastest_peer(workload, store, files)
+    dataset = repeated(workload.dataset(store), batch * (WARM + batches))
+    loose = repeated(LooseFiles(files, workload.dataset(store), peer), len(dataset))
+    stock = {"batch_size": batch, "num_workers": 2, "persistent_workers": True}
+    loaders = {
+        "one": ClipLoader(dataset, batch, workers=1),
+        "two": ClipLoader(dataset, batch, workers=2),
+        "stock": DataLoader(dataset, **stock),
+        "peer": DataLoader(loose, **stock),
+    }
+    rates: dict[str, list[float]] = {kind: [] for kind in (*loaders, "busy")}
+    for _ in range(rounds):
+        for kind, loader in loaders.items():
+            rates[kind].append(rate(loader))
+        rates["busy"].append(rate(loaders["one"], 0.9 * batch / rates["one"][-1]))
+    return {"name": peer_name, **{kind: statistics.median(values) for kind, values in rates.items()}}
+
+
+def gil_share(name: str, transcoded: bool, media: Path | None) -> str:
+    """The share of py-spy's samples of one decoding thread in which it holds the GIL."""
+    spy = Path(sys.executable).with_name("py-spy")
+    if not spy.exists():
+        return "needs py-spy"
+    path = WORKLOADS[name].pack(media, transcode=transcoded).path
+    loop = f"""
+from benchmarks.workloads import *
+dataset = WORKLOADS[{name!r}].dataset(Store({str(path)!r}))
+print(flush=True)
+for n in range(10**6): dataset[n % len(dataset)]"""
+    with (
+        subprocess.Popen([sys.executable, "-c", loop], stdout=subprocess.PIPE) as process,
+        tempfile.NamedTemporaryFile("r") as out,
+    ):
+        try:
+            process.stdout.readline()
+            options = ["--gil", "--rate=400", "--duration=4", "--format=raw", f"--output={out.name}"]
+            subprocess.run([spy, "record", f"--pid={process.pid}", *options], check=True, capture_output=True)
+        finally:
+            process.kill()
+        return f"{sum(int(line.split()[-1]) for line in Path(out.name).read_text().splitlines()) / 1600:.0%}"
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--rounds", type=int, default=3)
+    options = arguments.parse_args()
+    torch.set_num_threads(1)
+    columns = {}
+    for name, transcoded, batch, batches in CASES:
+        r = measure(name, transcoded, batch, batches, options.media, options.rounds)
+        columns[f"{name}, {'transcoded' if transcoded else 'lossless'}, batch {batch}"] = {
+            "ClipLoader, 1 worker (clips/s)": r["one"],
+            "ClipLoader, 2 workers": r["two"],
+            "stock DataLoader, 2 workers": r["stock"],
+            "fastest peer, same bitstream, stock DataLoader": f"{r['peer']:.1f} ({r['name']})",
+            "ClipLoader over the peer": f"{r['two'] / r['peer']:.2f}x",
+            "stock DataLoader over the peer": f"{r['stock'] / r['peer']:.2f}x",
+            "2 workers over 1": f"{r['two'] / r['one']:.2f}x",
+            "stock DataLoader over ClipLoader": f"{r['stock'] / r['two']:.2f}x",
+            "1 worker beside a step in pure Python, over alone": f"{r['busy'] / r['one']:.2f}x",
+            "share of a sample's time that holds the GIL": gil_share(name, transcoded, options.media),
+        }
+    rows = [[row, *(column[row] for column in columns.values())] for row in next(iter(columns.values()))]
+    publish(
+        "performance.md",
+        "loaders",
+        f"{table(['', *columns], rows)}\n\nMeasured on {machine()}.",
+        options.docs,
+    )
+
+
+if __name__ == "__main__":
+    main()

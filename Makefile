@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test
+PEERS ?= .venv-bench
+BENCH := LD_LIBRARY_PATH=$(abspath $(PEERS))/ffmpeg/lib:$$LD_LIBRARY_PATH $(PEERS)/bin/python -m
+ARGS := --docs $(if $(MEDIA),--media "$(MEDIA)")
+
+.PHONY: demo test bench bench-memory
 
 demo: $(VENV)/.ready
 	$(BIN)/python -m tools.demo
@@ -12,6 +16,19 @@ test: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m pytest -q
+
+# Beside the peers, into docs/performance.md. MEDIA=folder runs them on your own files.
+bench: $(PEERS)/.ready
+	for name in speed loaders cold length packing; do $(BENCH) benchmarks.$$name $(ARGS) || exit; done
+
+# Into docs/memory.md.
+bench-memory: $(VENV)/.ready
+	$(BIN)/python benchmarks/ddp.py --docs
+	$(BIN)/python benchmarks/memory.py $(ARGS)
+
+$(PEERS)/.ready: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) tools/setup_env.py $(PEERS) --peers
+	touch $@
 
 $(VENV)/.ready: pyproject.toml tools/setup_env.py
 	$(PYTHON) tools/setup_env.py $(VENV)

@@ -42,7 +42,7 @@ def interleave(
     rounds: int = 3,
     clock: Callable[[], float] = time.process_time,
 ) -> dict[K, float]:
-    """Milliseconds per request, as the median round. All take each request in turn, so that noise hits all."""
+    """Milliseconds per request, in the median round. All take each request in turn, so noise hits all."""
     totals = {name: [0.0] * rounds for name in contenders}
     for round_ in range(rounds):
         for request in requests:
@@ -67,7 +67,8 @@ def _cell(value: object) -> str:
 def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"
+    cpu = name[1] if name else platform.machine()
+    return f"{cpu}, {os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"
 
 
 def publish(page: str, name: str, text: str, write: bool) -> None:

@@ -248,7 +248,8 @@ def part_epoch_reset(media: Path | None) -> dict[str, Any]:
         growth, descriptors, first = watch(
             run_epochs, WORKLOADS["dense"].pack(media, transcode=True).path, name != "ClipLoader", every=60
         )[0]
-        result = f"{growth - 1:+.1%} memory, {descriptors:+d} descriptors; a first batch takes {first:.1f} ordinary ones"
+        result = f"{growth - 1:+.1%} memory, {descriptors:+d} descriptors; "
+        result += f"a first batch takes {first:.1f} ordinary ones"
         rows.append([f"Epoch 20 against epoch 2, garbage collector off: {name}", result, ""])
     return {"bars": ["epoch-reset: 50,000,000 samples", "DistributedSampler", usual, ours], "rows": rows}
 

@@ -39,7 +39,7 @@ if OPENCV := installed("cv2"):
 
 def finish(frames: Iterable[Any], request: Request) -> Any:
     top, left, height, width = request.box
-    out = np.empty((len(request.indices), *request.size, 3), np.uint8)
+    out = np.empty((len(request.indices), *request.size, 3), np.uint8) if request.out is None else request.out
     for frame, row in zip(frames, out, strict=True):
         if frame.shape[:2] == request.size and request.whole:
             row[...] = frame
@@ -114,12 +114,13 @@ def spdl(source: Any, request: Request, *, window: bool = False) -> Any:
     import spdl.io
 
     top, left, height, width = request.box
-    chain = f"crop={width}:{height}:{left}:{top}:exact=1,scale={request.size[1]}:{request.size[0]}:flags=bilinear,format=rgb24"
+    rows, columns = request.size
+    chain = f"crop={width}:{height}:{left}:{top}:exact=1,scale={columns}:{rows}:flags=bilinear,format=rgb24"
     indices, wanted = request.indices, sorted(set(request.indices))
     if window:
         with spdl.io.Demuxer(source) as demuxer:
             rate = demuxer.video_codec.frame_rate[0] / demuxer.video_codec.frame_rate[1]
-            packets = demuxer.demux_video((max(0, indices[0] - 0.5) / rate, (indices[-1] + 0.5) / rate))
+            packets = demuxer.demux_video((max(0, indices[0] - 0.5) / rate, (indices[-1] + 0.9) / rate))
         chosen = "+".join(f"eq(round(t*{rate})\\,{index})" for index in wanted)
         frames = spdl.io.decode_packets(packets, filter_desc=f"select={chosen},{chain}")
     else:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from lmdbvid import Clip, Item, LMDBVideoDataset, RandomResizedCrop, Resize, Segments, Store, pack, unpack
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     box: tuple[int, int, int, int]
     size: tuple[int, int]
     whole: bool  # the box is the whole frame
+    out: NDArray[np.uint8] | None = None  # a buffer to reuse, for those that can
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,9 @@ class Workload:
     def dataset(self, store: Store) -> LMDBVideoDataset:
         return LMDBVideoDataset(store, frames=self.frames, crop=self.crop, layout="THWC")
 
-    def request(self, store: Store, number: int, rng: np.random.Generator | None = None) -> Request:
+    def request(self, store: Store, number: int) -> Request:
         """A number gives the same frames, and the same part of the picture, in a pack of any size."""
-        rng, video = rng or np.random.default_rng(number), store[number % len(store)]
+        rng, video = np.random.default_rng(number), store[number % len(store)]
         indices, crop = np.asarray(self.frames(video, rng)).tolist(), self.crop(video, rng)
         return Request(
             video.index, indices, crop.box, crop.size, crop.box == (0, 0, video.height, video.width)
@@ -99,7 +101,7 @@ def unpacked(store: Store) -> list[Path]:
     folder = store.path.parent / "files"
     if not folder.exists():
         unpack(store.path, folder)
-    return [folder / key for key in store.keys()]  # noqa: SIM118
+    return [folder / key for key in store.keys()]
 
 
 @cache

@@ -8,7 +8,7 @@ import pytest
 import xxhash
 from PIL import Image, ImageSequence
 
-from lmdbvid import Item, Store, pack, unpack
+from lmdbvid import Item, RandomResizedCrop, Store, pack, unpack
 
 from .media import CORPUS, plain_decode, plain_image, play, psnr
 
@@ -118,3 +118,18 @@ def test_frame_folders(corpus, tmp_path):
         ("mmaction2_imgs", 10, -1),
     ]
     assert np.array_equal(store[0].read([9])[0], plain_image(tmp_path / "in/jumping_0001/img_00010.jpg"))
+
+
+@pytest.mark.parametrize("size", [32, 96, 224])
+def test_resizing_jpegs_averages_38_db(size, corpus, tmp_path):
+    paths = [
+        path for path in (corpus / "image").iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".mpo")
+    ]
+    store, rng = (
+        Store(pack([Item(p.name, p) for p in paths], tmp_path / "a.lmdb").path),
+        np.random.default_rng(0),
+    )
+    crops = [(video, RandomResizedCrop(size)(video, rng).box) for video in store for _ in range(4)]
+    scores = [psnr(v.read(crop=box, size=size), v.read(crop=box, size=size, exact=True)) for v, box in crops]
+    assert np.mean(np.minimum(scores, 50)) >= 38
+    assert min(scores) >= 28

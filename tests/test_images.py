@@ -99,3 +99,26 @@ def test_heic_names_its_extra(monkeypatch):
     images._register_heif.cache_clear()
     with pytest.raises(images.MediaError, match=r"lmdbvid\[heic\]"):
         images.decode(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"subsampling": 0},
+        {"subsampling": 1, "restart_marker_rows": 2},
+        {"restart_marker_rows": 1},
+        {"restart_marker_blocks": 7},
+        {"progressive": True},
+        {"keep_rgb": True},
+        {"comment": "CS=ITU601"},
+    ],
+)
+def test_a_resized_crop_of_any_jpeg(options, tmp_path):
+    video = pack_one(write(tmp_path / "a.jpg", image_bytes("JPEG", (651, 803), quality=92, **options)))
+    rng = np.random.default_rng(0)
+    for size in (20, 24, 48, 90, 176, 301) * 3:
+        height, width = rng.integers(20, (652, 804))
+        box = (*rng.integers((652 - height, 804 - width)), height, width)
+        for crop in (box, (0, 0, 651, 803)):
+            assert psnr(video.read(crop=crop, size=size), video.read(crop=crop, size=size, exact=True)) > 35

@@ -230,3 +230,15 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, write(tmp_path / "script.py", script)], cwd=tmp_path, check=True)
     subprocess.run([sys.executable, "-m", "lmdbvid", "info", "a.lmdb"], cwd=tmp_path, check=True)
+
+
+def test_bench(tmp_path):
+    encode(tmp_path / "in/a.mp4", options={"bf": "0"})
+    for name, flags, hinted in (("a.lmdb", [], True), ("b.lmdb", ["--transcode"], False)):
+        cli("pack", tmp_path / "in", tmp_path / name, *flags)
+        result = json.loads(cli("bench", tmp_path / name, "--seconds", 0.05, "--json").stdout)
+        assert min(result["milliseconds"].values()) > 0
+        assert sum(result["milliseconds"].values()) == pytest.approx(
+            1000 / result["clips_per_second_per_core"]
+        )
+        assert ("--transcode" in cli("bench", tmp_path / name, "--seconds", 0).stdout) == hinted

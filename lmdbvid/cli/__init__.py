@@ -47,7 +47,7 @@ def main() -> None:
 @click.option(
     "--fps", type=float, help="With --transcode: keep frames at this rate, at their own timestamps."
 )
-@click.option("--crf", type=float, help="With --transcode: x264 quality; lower is better.  [default: 23]")
+@click.option("--crf", type=float, help="With --transcode: x264 quality; lower is better.  [default: 25]")
 @click.option("--frame-folders", is_flag=True, help="Each folder of images is one video.")
 @click.option("--source-fps", type=float, default=30.0, show_default=True, help="The rate of frame folders.")
 @click.option("--keep-damaged", is_flag=True, help="Keep what decodes of a damaged video, flagged.")
@@ -81,7 +81,7 @@ def info(path: str, as_json: bool) -> None:
       lmdbvid info train.lmdb
     """
     from ..store.store import Store
-    from .info import describe
+    from .describe import describe
 
     store = Store(path)
     if as_json:
@@ -106,3 +106,25 @@ def unpack(path: str, folder: str, overwrite: bool) -> None:
     from ..store.unpack import unpack
 
     say(f"Unpacked {unpack(path, folder, overwrite=overwrite):,} items into {folder}.")
+
+
+@main.command()
+@click.argument("path")
+@click.option("--frames", type=click.IntRange(1), help="Frames per clip.  [default: 16, or 1 for images]")
+@click.option("--stride", type=click.IntRange(1), default=4, show_default=True)
+@click.option("--size", type=click.IntRange(1), default=224, show_default=True, help="The side of the crop.")
+@click.option("--seconds", type=click.FloatRange(0), default=5.0, show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def bench(path: str, as_json: bool, **options: Any) -> None:
+    """Measure how fast a pack reads on this machine, and say what would help.
+
+    \b
+    Example:
+      lmdbvid bench train.lmdb --frames 8 --stride 8
+    """
+    from ..store.store import Store
+    from ..training.profile import profile
+    from .describe import describe_profile
+
+    result = profile(Store(path), **options)
+    say(json.dumps(result, indent=1) if as_json else "\n".join(describe_profile(result)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -17,6 +19,7 @@ from .convert import to_rgb
 from .plan import Run
 from .track import KEYFRAME, MAX_PIXELS, Codec
 
+_thread = threading.local()
 _GAP = 256 << 10  # dropped packets up to this size are read over, which beats a second read
 
 
@@ -41,6 +44,24 @@ def open_decoder(codec: Codec, **keywords: Any) -> VideoCodecContext:
     configure(context, codec)
     context.options = {"max_pixels": str(MAX_PIXELS), **codec["options"]}
     return context
+
+
+@contextlib.contextmanager
+def decoder(codec: Codec, *, reuse: bool) -> Iterator[VideoCodecContext]:
+    """A decoder that has seen nothing. With `reuse` it may be this thread's last one, flushed.
+
+    That keeps its frame buffers, but also any parameter sets from earlier packets. So it is only for streams
+    that we encoded, whose parameters are all in `codec`.
+    """
+    if not reuse:
+        yield open_decoder(codec)
+        return
+    before, context = _thread.__dict__.pop("idle", (None, None))
+    if before != codec:
+        context = open_decoder(codec)
+    yield context
+    context.flush_buffers()
+    _thread.idle = (codec, context)
 
 
 def make_packet(data: Bytes, side_data: dict[str, bytes] | None = None) -> av.Packet[Any]:

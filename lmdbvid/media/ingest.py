@@ -20,7 +20,7 @@ from ..errors import MediaError
 from . import images
 from .convert import resize
 from .index import Indexer
-from .orientation import TRANSPOSE, copy_upright, turn_shape
+from .orientation import TRANSPOSE, turn_shape, upright
 from .source import Source
 from .timeline import Timeline, steady, thin, timeline
 from .track import KEYFRAME, MAX_FRAMES, ROW, Codec, Track, new_track
@@ -116,7 +116,7 @@ class Ingester:
         resized = size != (image.height, image.width)
         if resized:
             turn = images.exif_orientation(image)
-            data, name = _jpeg(_upright(resize(images.pixels(image), size, "bicubic"), turn)), "jpeg"
+            data, name = _jpeg(upright(resize(images.pixels(image), size, "bicubic"), turn)), "jpeg"
             shape, turn = turn_shape(size, turn), 0
         else:
             shape, turn = _check(image)
@@ -150,7 +150,7 @@ class Ingester:
         for number, file in enumerate(files):
             self._spool.tick()
             with _frame_file(file, number) as (_, image):
-                frame = _upright(images.pixels(image), images.exif_orientation(image))
+                frame = upright(images.pixels(image), images.exif_orientation(image))
             yield frame
 
     def _animation(self, data: bytes, kind: str) -> Track:
@@ -165,7 +165,7 @@ class Ingester:
             shape, turn = _check(image)
         if self._settings.transcode:
             return self._encode(
-                (_to_frame(_upright(frame, turn)) for frame, _ in images.animation(data)), line
+                (_to_frame(upright(frame, turn)) for frame, _ in images.animation(data)), line
             )
         track = self._pictures("animation", kind.lower(), [self._spool.append(data)], line, shape, turn)
         track["decodes"] = (len(durations) + 1) / 2
@@ -237,17 +237,12 @@ def _codec_name(image: Image.Image) -> str:
     return "jpeg" if image.format == "MPO" else str(image.format).lower()
 
 
-def _upright(pixels: NDArray[np.uint8], turn: int) -> NDArray[np.uint8]:
-    out = np.empty((*turn_shape(pixels.shape[:2], turn), 3), np.uint8)
-    copy_upright(pixels, turn, out)
-    return out
-
-
 def _to_frame(pixels: NDArray[np.uint8]) -> av.VideoFrame:
     return av.VideoFrame.from_ndarray(pixels, "rgb24")
 
 
 def _jpeg(pixels: NDArray[np.uint8]) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=JPEG_QUALITY)
+    # Restart markers let a reader skip the rows above a crop.
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=JPEG_QUALITY, restart_marker_rows=1)
     return buffer.getvalue()

@@ -59,3 +59,9 @@ def copy_upright(pixels: NDArray[np.uint8], orientation: int, out: NDArray[np.ui
     if orientation & TRANSPOSE:
         whole = whole.swapaxes(0, 1)
     out.view("V3")[...] = whole[:: -1 if orientation & FLIP_Y else 1, :: -1 if orientation & FLIP_X else 1]
+
+
+def upright(pixels: NDArray[np.uint8], orientation: int) -> NDArray[np.uint8]:
+    out = np.empty((*turn_shape(pixels.shape[:2], orientation), 3), np.uint8)
+    copy_upright(pixels, orientation, out)
+    return out

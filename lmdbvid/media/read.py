@@ -8,13 +8,13 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ..blob import Blob, PagedArray
+from ..blob import Blob, Bytes, PagedArray
 from ..errors import MediaError
-from . import images
+from . import images, jpeg
 from .convert import Converter, Picture, View
-from .decode import decode_run, open_decoder
+from .decode import decode_run, decoder
 from .plan import Run, plan, unhurried
-from .track import Codec, Track, extents
+from .track import Track, extents
 
 # A (T, H, W, 3) buffer to fill, or a function to call with each (position, frame).
 Target = NDArray[np.uint8] | Callable[[int, NDArray[np.uint8]], None]
@@ -30,7 +30,9 @@ def read(track: Track, table: PagedArray, blob: Blob, requests: Sequence[Request
         converter = converters[view] = converters.get(view) or Converter(shape, turn, view)
         for position, index in enumerate(indices):
             wanted.setdefault(index, {}).setdefault(converter, []).append((target, position))
-    for index, picture in pictures(track, table, blob, np.array(sorted(wanted), np.int64)):
+    for index, picture in pictures(
+        track, table, blob, np.array(sorted(wanted), np.int64), [*converters.values()]
+    ):
         for converter, places in wanted[index].items():
             target, position = places[0]
             pixels = np.empty((*converter.view.size, 3), np.uint8) if callable(target) else target[position]
@@ -43,31 +45,41 @@ def read(track: Track, table: PagedArray, blob: Blob, requests: Sequence[Request
 
 
 def pictures(
-    track: Track, table: PagedArray, blob: Blob, indices: NDArray[np.int64]
+    track: Track, table: PagedArray, blob: Blob, indices: NDArray[np.int64], uses: list[Converter]
 ) -> Iterator[tuple[int, Picture]]:
     """Yield (index, picture) for each of the sorted, distinct `indices`, or raise."""
     if not len(indices):
         return
     if track["kind"] == "images":
         files = blob.read(extents(table.take(indices)))
-        yield from zip(indices.tolist(), map(images.decode, files), strict=True)
+        yield from zip(indices.tolist(), (_still(data, uses) for data in files), strict=True)
     elif track["kind"] == "animation":
         wanted = set(indices.tolist())
         frames = images.animation(next(blob.read(extents(table.slice(0, 1)))), max(wanted) + 1)
         yield from ((index, pixels) for index, (pixels, _) in enumerate(frames) if index in wanted)
     else:
         for run in plan(table, indices):
-            yield from _decode(track["codec"], table, blob, run)
+            yield from _decode(track, table, blob, run)
 
 
-def _decode(codec: Codec, table: PagedArray, blob: Blob, run: Run) -> Iterator[tuple[int, Picture]]:
-    missing = dict(run.wanted)
+def _still(data: Bytes, uses: list[Converter]) -> Picture:
+    if all(use.approximate for use in uses):
+        top, bottom = min(use.box[0] for use in uses), max(use.box[0] + use.box[2] for use in uses)
+        reduction = min(min(use.box[2] / use.size[0], use.box[3] / use.size[1]) for use in uses)
+        if band := jpeg.decode_band(data, uses[0].shape, top, bottom, reduction):
+            return band
+    return images.decode(data)
+
+
+def _decode(track: Track, table: PagedArray, blob: Blob, run: Run) -> Iterator[tuple[int, Picture]]:
+    codec, missing = track["codec"], dict(run.wanted)
     for patient in (False, True):
         if patient:
             run = unhurried(table, run, missing)
-        for index, frame in decode_run(open_decoder(codec), codec, blob, run):
-            del missing[cast(int, frame.pts)]
-            yield index, frame
+        with decoder(codec, reuse=track["origin"] == "transcoded") as context:
+            for index, frame in decode_run(context, codec, blob, run):
+                del missing[cast(int, frame.pts)]
+                yield index, frame
         if not missing:
             return
     raise MediaError(

@@ -20,11 +20,19 @@ from .source import describe
 from .timeline import Timeline
 from .track import Track
 
-DEFAULT_CRF = 23.0
+DEFAULT_CRF = 25.0
 
-# Short closed GOPs in which 7 of 8 frames are B-frames that nothing refers to, so that a frame costs about
-# 4 decodes. `fastdecode` leaves out CABAC and deblocking.
-_X264 = "keyint=33:bframes=7:b-adapt=0:b-pyramid=none:ref=1:scenecut=0:annexb=0"
+_X264 = ":".join(
+    [
+        # Closed GOPs of I, 11 B, P, 11 B, P. Nothing refers to a B-frame, so a frame costs about 3 decodes.
+        "keyint=25:bframes=11:b-adapt=0:b-pyramid=none:ref=1:scenecut=0",
+        # Whole macroblocks decode faster. So does `tune=fastdecode`, which drops CABAC and deblocking.
+        "partitions=i8x8",
+        # Bits go to being close to the source, not to looking sharp: a decibel more at the same size.
+        "psy=0:aq-mode=0:chroma-qp-offset=2",
+        "annexb=0",
+    ]
+)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 
@@ -33,7 +34,7 @@ def painter(
         return None
     color = (frame.colorspace, frame.color_range == 2 or "j" in layout[0])
     if size != box[2:]:
-        if kernel not in swscale.FILTERS or min(*size, *box[2:]) < _TINY:
+        if min(*size, *box[2:]) < _TINY:
             return None
         return _resizer(layout[1], layout[2], box, size, color, orientation, swscale.FILTERS[kernel])
     # Only here does swscale convert each pair of rows by itself, so that a band equals a slice of the whole.
@@ -61,8 +62,8 @@ def _resizer(
     corners = [(top, left * step), *[(top >> y, (left >> x) * step)] * 2]
     # At an odd offset the crop starts inside a chroma sample; saying so keeps colours on their edges.
     shift = ((128 << y) - 128 - 256 * (top % (1 << y)), (128 << x) - 128 - 256 * (left % (1 << x)))
-    halved = not (size[0] % 2 or size[1] % 2) and size[0] * size[1] >= _SMALL
-    middle = (*size, "yuv420p" if halved else "yuv444p")
+    subsampled = sampling in ("420", "422") and size[0] % 2 == size[1] % 2 == 0 and math.prod(size) >= _SMALL
+    middle = (*size, f"yuv{sampling if subsampled else 444}p")
     scale = swscale.scaler((height, width, f"yuv{sampling}p{depth}"), middle, flags, None, shift)
     scratch = _Scratch(3 * size[0], size[1])
     scaled = swscale.planes(

@@ -1,9 +1,10 @@
-"""`lmdbvid info` for people."""
+"""Results, as lines for people."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ..store.store import Store
 
@@ -33,3 +34,12 @@ def describe(store: Store) -> Iterator[str]:
 def _most(counts: Mapping[str, int], shown: int = 6) -> str:
     more = f", and {len(counts) - shown:,} more" if len(counts) > shown else ""
     return ", ".join(f"{name} ({count:,})" for name, count in itertools.islice(counts.items(), shown)) + more
+
+
+def describe_profile(result: Mapping[str, Any]) -> Iterator[str]:
+    rate, total = result["clips_per_second_per_core"], sum(result["milliseconds"].values())
+    yield f"{result['clips']:,} clips of {result['request']}"
+    yield f"  {rate:,.1f} clips/s per core, so up to {rate * result['cores']:,.0f} on these {result['cores']}"
+    for stage, milliseconds in result["milliseconds"].items():
+        yield f"  {stage:8}{milliseconds:8.2f} ms {milliseconds / total:4.0%}"
+    yield from result["advice"]

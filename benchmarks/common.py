@@ -40,15 +40,17 @@ def interleave(
     requests: Sequence[R],
     *,
     rounds: int = 3,
+    turn: int = 1,
     clock: Callable[[], float] = time.process_time,
 ) -> dict[K, float]:
-    """Milliseconds per request, in the median round. All take each request in turn, so noise hits all."""
+    """Milliseconds per request, in the median round. All take `turn` requests in turn, so noise hits all."""
     totals = {name: [0.0] * rounds for name in contenders}
     for round_ in range(rounds):
-        for request in requests:
+        for first in range(0, len(requests), turn):
             for name, serve in contenders.items():
                 start = clock()
-                serve(request)
+                for request in requests[first : first + turn]:
+                    serve(request)
                 totals[name][round_] += clock() - start
     return {name: 1000 * statistics.median(times) / len(requests) for name, times in totals.items()}
 

@@ -162,7 +162,9 @@ def measure(workload: Workload, media: Path | None, rounds: int, scratch: Path) 
         checks = [checker(store, request) for request in requests[kind][: CHECKED[workload.name]]]
         contenders |= {(kind, name): serve for name, serve in audition(entries, checks).items()}
     times: dict[str, dict[str, float]] = {kind: {} for kind in stores}
-    for (kind, name), cost in interleave(contenders, numbers, rounds=rounds).items():
+    # An image takes a millisecond: turns of one would time each contender on the caches of another.
+    turn = 44 if images else 1
+    for (kind, name), cost in interleave(contenders, numbers, rounds=rounds, turn=turn).items():
         times[kind][name] = cost
     limits = {kind: limit(files[kind], len(requests[kind][0].indices), images) for kind in stores}
     return Result(times, limits, *price(files["source"], files["transcoded"], stores["transcoded"]))

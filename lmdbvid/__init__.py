@@ -6,36 +6,49 @@ from typing import TYPE_CHECKING, Any
 from .errors import DamagedPackError, InputError, LMDBVidError, MediaError, PackError
 
 if TYPE_CHECKING:
-    from .packing.pack import pack
-    from .packing.report import PackReport
+    from .packing.annotate import annotate
+    from .packing.pack import import_lmdb, pack
     from .sources.item import Item
     from .store.store import Store
     from .store.unpack import unpack
     from .store.video import Video
+    from .training.buckets import Buckets, BucketSampler
     from .training.crops import CenterCrop, Crop, RandomCrop, RandomResizedCrop, Resize
     from .training.dataset import LMDBVideoDataset
+    from .training.image_folder import LMDBImageFolder
     from .training.loader import ClipLoader
     from .training.pickers import Clip, Segments
     from .training.sampler import EpochSampler
+    from .training.sound import Audio
+    from .training.weighted import WeightedSampler
+    from .training.windows import Windows
 
 __version__ = "0.1.0"
 
 # Imported at first use, so that packing and `Store` never load torch, and `--help` loads nothing.
 _LAZY = {
-    "packing.pack": ["pack"],
-    "packing.report": ["PackReport"],
+    "packing.annotate": ["annotate"],
+    "packing.pack": ["import_lmdb", "pack"],
     "sources.item": ["Item"],
     "store.store": ["Store"],
     "store.unpack": ["unpack"],
     "store.video": ["Video"],
+    "training.buckets": ["BucketSampler", "Buckets"],
     "training.crops": ["CenterCrop", "Crop", "RandomCrop", "RandomResizedCrop", "Resize"],
     "training.dataset": ["LMDBVideoDataset"],
+    "training.image_folder": ["LMDBImageFolder"],
     "training.loader": ["ClipLoader"],
-    "training.sampler": ["EpochSampler"],
     "training.pickers": ["Clip", "Segments"],
+    "training.sampler": ["EpochSampler"],
+    "training.sound": ["Audio"],
+    "training.weighted": ["WeightedSampler"],
+    "training.windows": ["Windows"],
 }
 
 __all__ = [
+    "Audio",
+    "BucketSampler",
+    "Buckets",
     "CenterCrop",
     "Clip",
     "ClipLoader",
@@ -44,17 +57,21 @@ __all__ = [
     "EpochSampler",
     "InputError",
     "Item",
+    "LMDBImageFolder",
     "LMDBVidError",
     "LMDBVideoDataset",
     "MediaError",
     "PackError",
-    "PackReport",
     "RandomCrop",
     "RandomResizedCrop",
     "Resize",
     "Segments",
     "Store",
     "Video",
+    "WeightedSampler",
+    "Windows",
+    "annotate",
+    "import_lmdb",
     "pack",
     "unpack",
 ]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, SupportsIndex
 
-from .errors import InputError
+from .errors import InputError, OutOfRangeError
 
 
 def whole(name: str, value: Any, minimum: int = 1) -> int:
@@ -47,3 +48,17 @@ def optional(check: Callable[[str, Any], object], **values: Any) -> None:
     for name, value in values.items():
         if value is not None:
             check(name, value)
+
+
+def position(index: SupportsIndex, count: int, what: str) -> int:
+    """An index into `count` things, counted from the end if it is negative."""
+    index = int(operator.index(index))
+    if not -count <= index < count:
+        raise OutOfRangeError(f"{what} has {count:,} items, so there is no item {index}.")
+    return index % count
+
+
+def names(name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, str) or not all(isinstance(one, str) for one in value):
+        raise InputError(f"{name} must be a list of names, such as ['text'], not {value!r}.")
+    return tuple(value)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from .. import __version__
 from ..errors import LMDBVidError
 from ..text import printable
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class _Group(click.Group):
@@ -37,6 +40,34 @@ def main() -> None:
     """
 
 
+def list_options(command: Command) -> Command:
+    """How to read an annotation list."""
+    for option in reversed(
+        [
+            click.option(
+                "--split", default="default", show_default=True, help="The name of the list's rows."
+            ),
+            click.option(
+                "--classes", metavar="FILE", help="Class names and their numbers, such as classInd.txt."
+            ),
+            click.option(
+                "--format",
+                type=click.Choice(
+                    ["labels", "dali", "dali-frames", "frames", "frames-offset", "frames-range"]
+                ),
+                help="What the numbers mean in a list without a header, if that is ambiguous.",
+            ),
+            click.option("--path-column", metavar="NAME", help="The column that names the files."),
+            click.option("--label-column", metavar="NAME", help="The column of labels, or 'none'."),
+            click.option(
+                "--encoding", metavar="NAME", help="If the list is neither Unicode nor Windows-1252."
+            ),
+        ]
+    ):
+        command = option(command)
+    return command
+
+
 @main.command()
 @click.argument("folder")
 @click.argument("output")
@@ -50,6 +81,11 @@ def main() -> None:
 @click.option("--crf", type=float, help="With --transcode: x264 quality; lower is better.  [default: 25]")
 @click.option("--frame-folders", is_flag=True, help="Each folder of images is one video.")
 @click.option("--source-fps", type=float, default=30.0, show_default=True, help="The rate of frame folders.")
+@click.option("--audio/--no-audio", default=True, help="Keep the videos' sound.  [default: keep]")
+@click.option("--audio-files", is_flag=True, help="Also pack files that hold sound alone.")
+@click.option("--annotations", metavar="FILE", help="Pack what this list names, and keep its rows.")
+@list_options
+@click.option("--append", is_flag=True, help="Add the files that an existing pack lacks.")
 @click.option("--keep-damaged", is_flag=True, help="Keep what decodes of a damaged video, flagged.")
 @click.option("--strict", is_flag=True, help="Exit with status 1 if any file was skipped.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing pack, once the new one is complete.")
@@ -86,7 +122,12 @@ def info(path: str, as_json: bool) -> None:
     store = Store(path)
     if as_json:
         skipped = [{"key": key, "reason": reason} for key, reason in store.skipped()]
-        click.echo(json.dumps({**store.info(), "skipped": skipped}, indent=1))
+        everything = {**store.info(), "skipped": skipped}
+        for name, split in everything["splits"].items():
+            split["unmatched"] = [
+                {"name": what, "reason": why} for what, why in store.split(name).unmatched()
+            ]
+        click.echo(json.dumps(everything, indent=1))
     else:
         for line in describe(store):
             click.echo(printable(line))
@@ -128,3 +169,39 @@ def bench(path: str, as_json: bool, **options: Any) -> None:
 
     result = profile(Store(path), **options)
     say(json.dumps(result, indent=1) if as_json else "\n".join(describe_profile(result)))
+
+
+@main.command()
+@click.argument("path")
+@click.argument("annotations", metavar="FILE")
+@list_options
+def annotate(path: str, annotations: str, **options: Any) -> None:
+    """Add or replace a split: the rows of a list. The media is untouched, and readers are undisturbed.
+
+    \b
+    Example:
+      lmdbvid annotate ucf101.lmdb trainlist01.txt --split train
+    """
+    from ..packing.annotate import annotate
+
+    say(annotate(path, annotations, **options))
+
+
+@main.command("import")
+@click.argument("source")
+@click.argument("output")
+@click.option("--frame-folders", is_flag=True, help="Keys such as 007/00000000 are the frames of one video.")
+@click.option("--source-fps", type=float, default=30.0, show_default=True, help="The rate of such videos.")
+@click.option("--strict", is_flag=True, help="Exit with status 1 if any entry was skipped.")
+@click.option("--overwrite", is_flag=True, help="Replace an existing pack, once the new one is complete.")
+@click.option("--workers", type=int, help="Processes.  [default: all cores]")
+def import_(source: str, output: str, **options: Any) -> None:
+    """Convert an LMDB from folder2lmdb, BasicSR, Caffe, LSUN or text recognition, without recompressing.
+
+    \b
+    Example:
+      lmdbvid import imagenet-old.lmdb imagenet.lmdb
+    """
+    from ..packing.pack import import_lmdb
+
+    say(import_lmdb(source, output, **options))

@@ -23,6 +23,9 @@ def describe(store: Store) -> Iterator[str]:
     yield f"  sizes    {_most(info['sizes'])}"
     yield f"  classes  {_most(classes)}"
     yield f"  decodes  {info['decodes_per_frame']:.1f} for an average frame"
+    yield "  audio    {with_audio:,} items have sound, {audio_files:,} of them nothing else".format(**info)
+    for name, split in info["splits"].items():
+        yield f"  split    {name}: {split['rows']:,} rows with {', '.join(split['fields'])}"
     yield f"  skipped  {info['num_skipped']:,}"
     for key, reason in itertools.islice(store.skipped(), _SKIPPED_SHOWN):
         yield f"    {key}: {reason}"

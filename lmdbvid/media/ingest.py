@@ -17,7 +17,7 @@ from PIL import Image
 
 from ..blob import Extent, Spool
 from ..errors import MediaError
-from . import images
+from . import audio, images
 from .convert import resize
 from .index import Indexer
 from .orientation import TRANSPOSE, turn_shape, upright
@@ -38,6 +38,8 @@ class Settings:
     short_side: int | None = None  # for stills
     source_fps: float = 30.0
     keep_damaged: bool = False
+    audio: bool = True
+    audio_files: bool = False
 
 
 def open_file(file: File) -> BinaryIO:
@@ -56,7 +58,7 @@ class Ingester:
 
     def __init__(self, spool: Spool, settings: Settings) -> None:
         self._spool, self._settings = spool, settings
-        self.origin_seconds = 0.0  # where frame 0 of the last video lay on its container's clock
+        self.sound: audio.AudioTrack | None = None  # of the first file that has any
 
     def track(self, media: File | Sequence[File]) -> Track:
         if not isinstance(media, str | bytes):
@@ -71,6 +73,12 @@ class Ingester:
                 if kind not in ("GIF", "PNG", "WEBP", "AVIF") or not getattr(image, "is_animated", False):
                     return self._still(data, image)
             return self._video(file) if kind == "GIF" else self._animation(data, kind)
+
+    def audio_file(self, media: File) -> None:
+        with open_file(media) as file:
+            self.sound = audio.ingest(file, self._spool, None)
+        if not self.sound:
+            raise MediaError("none of its audio decodes")
 
     def _video(self, file: BinaryIO) -> Track:
         def play() -> Source:
@@ -94,7 +102,8 @@ class Ingester:
             self._spool.size = start
             with play() as source:
                 track = encode(source.frames(), source.rate, source.timeline, self._spool, transcode)
-        self.origin_seconds = float(source.timeline().origin * source.time_base)
+        if self._settings.audio and not self.sound and source.has_audio:
+            self.sound = audio.ingest(file, self._spool, float(source.timeline().origin * source.time_base))
         track["height"], track["width"] = turn_shape((track["height"], track["width"]), source.orientation)
         track["orientation"], track["container"] = source.orientation, source.container
         track["pixel_aspect"] = source.pixel_aspect[:: -1 if source.orientation & TRANSPOSE else 1]

@@ -69,13 +69,16 @@ def _parse(data: Bytes) -> _Layout | None:
     """None unless it is an ordinary YCbCr JPEG. Metadata is left behind, with the quirks that it triggers."""
     if data[:2] != b"\xff\xd8":
         return None
-    tables, header, interval, at = [], None, 0, 2
+    tables: list[Bytes] = []
+    header: bytearray | None = None
+    interval, at = 0, 2
     while at + 4 < len(data) and data[at] == 0xFF:
         marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
         segment = data[at:end]
         if marker == _SCAN:
-            whole = header and (header[1] == _PROGRESSIVE or segment[4:5] == b"\3")  # not a scan per colour
-            return _Layout(tables, header, interval, at, end) if header and whole else None
+            if not header or (header[1] != _PROGRESSIVE and segment[4:5] != b"\3"):  # a scan per colour
+                return None
+            return _Layout(tables, header, interval, at, end)
         if marker in _TABLES or marker == _RESTART_INTERVAL:
             tables.append(segment)
             interval = int.from_bytes(segment[4:6]) if marker == _RESTART_INTERVAL else interval

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import io
 import struct
 from collections.abc import Iterator
@@ -12,9 +13,10 @@ import av
 import numpy as np
 from av.container import OutputContainer
 
-from ..blob import Blob
+from ..blob import Blob, PagedArray
 from ..errors import MediaError
-from . import orientation
+from . import audio, orientation
+from .audio import AudioTrack
 from .decode import configure, make_packet
 from .timeline import strictly_rising
 from .track import KEYFRAME, Track, extents, frame_table
@@ -27,9 +29,10 @@ _MUXERS = {
 _GENERAL = ["mp4", "matroska", "mov", "avi", "nut"]
 
 
-def remux(track: Track, blob: Blob, file: BinaryIO, name: str) -> None:
-    """Write the kind of container that the track came from or, if that cannot hold it, one that can."""
-    muxers = _MUXERS.get(track["container"], [track["container"]] if track["origin"] == "copied" else [])
+def remux(track: Track | None, sound: AudioTrack | None, blob: Blob, file: BinaryIO, name: str) -> None:
+    """Write the kind of container that they came from or, if that cannot hold them, one that can."""
+    source = track["container"] if track else sound["container"] if sound else ""
+    muxers = _MUXERS.get(source, [] if track and track["origin"] != "copied" else [source])
     if name.lower().endswith(".webm") and "matroska" in muxers:
         muxers = ["webm", *muxers]
     failure: Exception | None = None
@@ -38,16 +41,19 @@ def remux(track: Track, blob: Blob, file: BinaryIO, name: str) -> None:
         file.truncate()
         try:
             with av.open(file, "w", format=muxer) as output:
-                stream = _add_video(output, track)
-                for packet in _video_packets(track, blob):
-                    packet.stream = stream
+                streams = []
+                if track:
+                    streams.append(_video_packets(track, blob, _add_video(output, track)))
+                if sound:
+                    streams.append(_audio_packets(sound, blob, _add_audio(output, sound)))
+                for packet in heapq.merge(*streams, key=lambda packet: (packet.dts or 0) * packet.time_base):
                     output.mux_one(packet)
-            if muxer in ("mp4", "mov"):
+            if track and muxer in ("mp4", "mov"):
                 _end_edit_list(file, track["duration"] * Fraction(*track["time_base"]))
             return
         except (av.FFmpegError, ValueError) as error:
             failure = error
-    raise MediaError(f"no container takes its {track['codec']['name']} packets ({failure})")
+    raise MediaError(f"no container takes its packets ({failure})")
 
 
 def _end_edit_list(file: BinaryIO, seconds: Fraction) -> None:
@@ -78,7 +84,7 @@ def add_copy_stream(output: OutputContainer, codec: str, **stub: Any) -> Any:
 
     PyAV makes those only from a template, so this writes a header of the right codec and reads it back.
     """
-    for container in ("nut", "matroska", "mov"):
+    for container in ("nut", "matroska", "mov", "avi"):
         header = io.BytesIO()
         try:
             with av.open(header, "w", format=container) as writer:
@@ -113,7 +119,7 @@ def _add_video(output: OutputContainer, track: Track) -> av.VideoStream:
     return stream
 
 
-def _video_packets(track: Track, blob: Blob) -> Iterator[av.Packet[Any]]:
+def _video_packets(track: Track, blob: Blob, stream: av.VideoStream) -> Iterator[av.Packet[Any]]:
     rows = frame_table(track, blob).slice(0, track["packets"])
     shown = rows[: track["frames"]]
     rows = rows[shown["entry"].min() : shown["last"].max() + 1]
@@ -127,5 +133,30 @@ def _video_packets(track: Track, blob: Blob) -> Iterator[av.Packet[Any]]:
     for number, data in enumerate(blob.read(extents(rows))):
         packet = make_packet(data, track["codec"]["side_data"].get(first + number))
         packet.pts, packet.dts, packet.duration = int(pts[number]), int(dts[number]), int(durations[number])
-        packet.time_base, packet.is_keyframe = time_base, bool(rows["flags"][number] & KEYFRAME)
+        packet.is_keyframe = bool(rows["flags"][number] & KEYFRAME)
+        packet.stream = stream
+        packet.time_base = time_base
+        yield packet
+
+
+def _add_audio(output: OutputContainer, sound: AudioTrack) -> av.AudioStream:
+    codec = sound["codec"]
+    stream = cast(av.AudioStream, add_copy_stream(output, codec["name"], rate=codec["rate"]))
+    context = audio.configure(stream.codec_context, codec)
+    context.open()  # which works out the frame size and block alignment that muxers ask for
+    stream.time_base = Fraction(1, codec["rate"])
+    return stream
+
+
+def _audio_packets(sound: AudioTrack, blob: Blob, stream: av.AudioStream) -> Iterator[av.Packet[Any]]:
+    table, rate = PagedArray(blob, sound["table"], audio.ROW), sound["codec"]["rate"]
+    rows = table.slice(0, len(table))
+    # Backwards, since the packets that only prime the decoder all end at 0.
+    times = -strictly_rising(-rows["pts"][::-1])[::-1] + round(sound["start"] * rate)
+    for time, length, data in zip(
+        times.tolist(), (rows["end"] - rows["pts"]).tolist(), blob.read(extents(rows)), strict=True
+    ):
+        packet = make_packet(data)
+        packet.stream, packet.pts, packet.dts, packet.duration = stream, time, time, length
+        packet.time_base, packet.is_keyframe = Fraction(1, rate), True
         yield packet

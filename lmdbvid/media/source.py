@@ -66,6 +66,7 @@ class Source:
         self._context.options = {"max_pixels": str(MAX_PIXELS)}
         self.codec = describe(self._context, self._context.name)
         self.container = self._container.format.name
+        self.has_audio = bool(self._container.streams.audio)
         self.time_base = Fraction(*_ratio(self._stream.time_base, (1, 90000)))
         self.pixel_aspect = list(_ratio(self._stream.sample_aspect_ratio, (1, 1)))
         rates = (self._stream.average_rate, self._stream.guessed_rate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from fractions import Fraction
 from typing import Literal, TypedDict
 
@@ -108,6 +109,21 @@ def new_track(
     )
 
 
+# What an audio file has in place of a track.
+NO_PICTURES = new_track(
+    Spool(io.BytesIO()),
+    np.zeros(0, ROW),
+    kind="images",
+    codec=Codec(name=""),
+    frames=0,
+    packets=0,
+    shape=(0, 0),
+    time_base=Fraction(1),
+    duration=0,
+    fps=0.0,
+)
+
+
 def frame_table(track: Track, blob: Blob) -> PagedArray:
     return PagedArray(blob, track["table"], ROW)
 
@@ -121,10 +137,20 @@ def seconds(track: Track, ticks: NDArray[np.int64]) -> NDArray[np.float64]:
     return ticks * float(numerator) / denominator
 
 
+def time_of(track: Track, table: PagedArray, index: int) -> float:
+    """When a frame appears; for the one after the last, when the video ends."""
+    ticks = track["duration"] if index == track["frames"] else int(table.slice(index, index + 1)["time"][0])
+    return ticks * track["time_base"][0] / track["time_base"][1]
+
+
+def tolerance(track: Track) -> float:
+    """Containers round times to the millisecond, which must not select the frame before."""
+    return min(1.001e-3, 0.25 / (track["fps"] or 1))
+
+
 def frames_at(track: Track, table: PagedArray, times: NDArray[np.float64]) -> NDArray[np.int64]:
     """The frame on screen at each time, in seconds; the first or last one outside the video."""
-    # Containers round times to the millisecond, which must not select the frame before.
-    times = times + min(1.001e-3, 0.25 / (track["fps"] or 1))
+    times = times + tolerance(track)
     marks = seconds(track, np.frombuffer(track["marks"], "<i8"))
     sections = np.maximum(np.searchsorted(marks, times, "right") - 1, 0)
     found = np.empty(times.shape, np.int64)

@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..blob import checksum
+import av
+
+from .. import __version__
 from ..errors import InputError, PackError
 from ..sources.item import Skipped
 from ..storage.format import ITEM_ROW, NOTE_ROW, Header, dumps, loads, name_hash
@@ -62,15 +64,12 @@ class Draft:
     def _resume(self, restart: bool) -> int:
         state = self._db.execute("SELECT options, chunks FROM state").fetchone()
         if state and state[1]:
-            before = loads(state[0])
-            changed = [
-                f"{k}={before.get(k)!r}" for k, v in loads(dumps(self._options)).items() if before.get(k) != v
-            ]
+            changed = differences(loads(state[0]), self._options)
             if not changed:
                 return int(state[1])
             if not restart:
                 raise PackError(
-                    f"{self.path.parent.parent} was begun with {', '.join(changed)}. Pass the same options "
+                    f"{self.path.parent.parent} was begun with {changed}. Pass the same options "
                     "to carry on, or --overwrite to start again."
                 )
         self._db.executescript("DELETE FROM state; DELETE FROM item;")
@@ -125,7 +124,7 @@ class Draft:
             Skipped(*loads(note)) for (note,) in self._db.execute("SELECT note FROM skipped ORDER BY place")
         )
 
-    def class_names(self, known: list[str]) -> list[str]:
+    def _class_names(self, known: list[str]) -> list[str]:
         """`known`, followed by the names that only labels have."""
         names = "SELECT DISTINCT label FROM item WHERE place AND typeof(label) = 'blob'"
         found = sorted({_text(name) for (name,) in self._db.execute(names)} - set(known))
@@ -139,7 +138,7 @@ class Draft:
             )
         return [*known, *found]
 
-    def write_catalogue(self, classes: list[str]) -> None:
+    def _write_catalogue(self, classes: list[str]) -> None:
         self._checkpoint()
         self._db.create_function("name_hash", 1, lambda raw: name_hash(_text(raw)))
         self._db.execute(
@@ -153,18 +152,18 @@ class Draft:
             for *location, columns in [loads(row)]
         )
         self.writer.add_table("items", ITEM_ROW, rows)
-        self.writer.add_table(
-            "skipped", NOTE_ROW, (locate(self.writer, list(note)) for note in self.skipped())
-        )
+        self.writer.add_table("skipped", NOTE_ROW, map(self.writer.append_record, self.skipped()))
         self.writer.add_keys(
             (_text(key) for (key,) in self._db.execute("SELECT key FROM final ORDER BY rowid")),
             self._db.execute("SELECT name_hash(key), rowid - 1 FROM final ORDER BY 1, 2"),
         )
 
     def seal(self, classes: list[str], *, replaces: str | None = None, **about: Any) -> Header:
-        header = self.writer.seal(
-            classes=classes, about={"options": self._options, **about}, replaces=replaces
-        )
+        """`classes` have their numbers already; other names come after them."""
+        classes = self._class_names(classes)
+        self._write_catalogue(classes)
+        about |= {"options": self._options, "lmdbvid": __version__, "ffmpeg": av.ffmpeg_version_info}
+        header = self.writer.seal(classes=classes, about=about, replaces=replaces)
         self.close()
         return header
 
@@ -182,7 +181,6 @@ class Draft:
             Path(f"{self._journal}{suffix}").unlink(missing_ok=True)
 
 
-def locate(writer: Writer, record: Any) -> tuple[int, int, int, int]:
-    """Append a blob that is a record alone, and return the start of its row."""
-    data = dumps(record)
-    return writer.append([data]), len(data), len(data), checksum(data)
+def differences(before: dict[str, Any], now: dict[str, Any]) -> str:
+    """The earlier options that are not as they are now."""
+    return ", ".join(f"{name}={value!r}" for name, value in before.items() if now.get(name, value) != value)

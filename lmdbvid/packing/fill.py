@@ -2,34 +2,56 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
-from collections.abc import Iterable, Iterator
-
-from tqdm import tqdm
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from ..media.ingest import Settings
 from ..sources.item import Item, Skipped
-from ..text import printable
+from ..text import Bar, printable
 from .draft import Draft
 from .job import Job, Packed, fingerprint, job_of, label_of
 from .pool import run_jobs
 
-
-class _Bar(tqdm):  # type: ignore[type-arg]
-    monitor_interval = 0  # tqdm would leave a thread behind
+DUPLICATE = "an earlier item has the same key; give each its own"
 
 
-class Filler:
-    def __init__(self, draft: Draft, *, progress: bool, total: int | None = None) -> None:
-        self._draft, self._progress = draft, progress
-        self._bar = _Bar(total=total, unit="file", desc="packing", disable=None if progress else True)
+@dataclasses.dataclass(frozen=True)
+class Run:
+    settings: Settings
+    workers: int
+    progress: bool
+    restart: bool  # whether what is in the way may be replaced
 
-    def fill(self, items: Iterable[Item | Skipped], settings: Settings, workers: int) -> None:
-        with self._bar:
-            scratch = str(self._draft.path.parent)
-            run_jobs(self._jobs(items), self, settings=settings, workers=workers, scratch=scratch)
+    @property
+    def options(self) -> dict[str, Any]:
+        """All that decides a pack's content, under the names that users know."""
+        options = dataclasses.asdict(self.settings)
+        transcode = options.pop("transcode")
+        return {"transcode": bool(transcode), "fps": None, "crf": None, **(transcode or {}), **options}
 
-    def _jobs(self, items: Iterable[Item | Skipped]) -> Iterator[Job]:
+
+def fill(
+    draft: Draft, items: Iterable[Item | Skipped], run: Run, total: Callable[[], int | None] = lambda: None
+) -> None:
+    # Counting may walk the folder again, which is only worth it for someone who is watching.
+    with Bar("packing", run.progress, total) as bar:
+        filler = _Filler(draft, bar, run.progress)
+        run_jobs(
+            filler.jobs(items),
+            filler,
+            settings=run.settings,
+            workers=run.workers,
+            scratch=str(draft.path.parent),
+        )
+
+
+class _Filler:
+    def __init__(self, draft: Draft, bar: Bar, announce: bool) -> None:
+        self._draft, self._bar, self._announce = draft, bar, announce
+
+    def jobs(self, items: Iterable[Item | Skipped]) -> Iterator[Job]:
         for item in items:
             if not isinstance(item, Skipped):
                 job = job_of(item)
@@ -40,9 +62,9 @@ class Filler:
                 if needed is not None:
                     self._bar.update()
                     continue
-                item = Skipped(job.key, "an earlier item has the same key; give each its own")
+                item = Skipped(job.key, DUPLICATE)
             self._draft.skip(*item)
-            self._announce(*item)
+            self._show(*item)
 
     def add(self, key: str, packed: Packed, pieces: Iterable[bytes]) -> None:
         self._draft.add(key, packed, pieces)
@@ -50,9 +72,9 @@ class Filler:
 
     def fail(self, key: str, reason: str) -> None:
         self._draft.fail(key, reason)
-        self._announce(key, reason)
+        self._show(key, reason)
 
-    def _announce(self, key: str, reason: str) -> None:
-        if self._progress:
+    def _show(self, key: str, reason: str) -> None:
+        if self._announce:
             self._bar.write(printable(f"skipped {key}: {reason}"), file=sys.stderr)
         self._bar.update()

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from .. import checks
 from ..blob import Spool, store_array
 from ..errors import InputError, MediaError
+from ..media.audio import AudioTrack
 from ..media.ingest import File, Ingester, Settings
-from ..media.track import Track
+from ..media.source import NoVideoError
+from ..media.track import NO_PICTURES, Track
 from ..sources.item import Item
 from ..storage.format import Flag, dumps, loads
 
@@ -125,23 +127,41 @@ def run(job: Job, settings: Settings, spool: Spool) -> Packed:
         try:
             tracks[name] = ingester.track(media)
         except MediaError as error:
+            if (
+                isinstance(error, NoVideoError)
+                and not isinstance(media, list)
+                and (settings.audio_files or (settings.audio and len(job.streams) > 1))
+            ):
+                ingester.audio_file(media)
+                continue
             if len(job.streams) > 1:
                 raise MediaError(f"stream {name!r}: {error}") from None
             raise
-    main = next(iter(tracks.values()))
+    main = next(iter(tracks.values()), NO_PICTURES)
     arrays = {}
     for name, array in job.arrays.items():
         if len(array) != main["frames"]:
             raise MediaError(f"it has {main['frames']} frames, but its array {name!r} has {len(array)} rows")
         arrays[name] = {"dtype": array.dtype.str, "shape": array.shape[1:], "data": store_array(spool, array)}
-    record = {"key": job.key, "meta": job.meta, "streams": tracks, "arrays": arrays}
+    record = {"key": job.key, "meta": job.meta, "streams": tracks, "audio": ingester.sound, "arrays": arrays}
     _, size, checksum = spool.append(dumps(record))
-    return Packed(spool.size, size, checksum, _columns(main, list(tracks.values())))
+    return Packed(spool.size, size, checksum, _columns(main, list(tracks.values()), ingester.sound))
 
 
-def _columns(main: Track, tracks: list[Track]) -> tuple[Any, ...]:
+def _columns(main: Track, tracks: list[Track], sound: AudioTrack | None) -> tuple[Any, ...]:
     """ITEM_ROW, from `num_frames` on."""
-    flags = Flag.IMAGE * (main["fps"] == 0)
+    if sound and not tracks:
+        return (
+            0,
+            0,
+            0,
+            0.0,
+            sound["samples"] / sound["codec"]["rate"],
+            0.0,
+            int(Flag.AUDIO),
+            sound["codec"]["name"],
+        )
+    flags = Flag.IMAGE * (main["fps"] == 0) | Flag.AUDIO * bool(sound)
     for track in tracks:
         flags |= Flag.DEEP * track["deep"] | Flag.DAMAGED * bool(track["damage"])
         flags |= {"copied": 0, "transcoded": Flag.TRANSCODED, "expanded": Flag.EXPANDED}[track["origin"]]

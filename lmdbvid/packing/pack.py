@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import os
-import sys
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-import av
-
-from .. import __version__, checks
+from .. import checks
 from ..compat import cores
 from ..errors import InputError, PackError
 from ..media.ingest import Settings
 from ..media.transcode import DEFAULT_CRF, Transcode
-from ..sources.folder import Folder
 from ..sources.item import Item, Skipped
-from ..storage import manifest
-from ..storage.format import DATA_FILE
-from .draft import Draft
-from .fill import Filler
+from ..sources.legacy import LegacyLMDB
+from ..sources.lists.row import ListOptions
+from ..sources.selection import Selection
+from ..storage.snapshot import DEFAULT_SPLIT, Snapshot
+from . import local
+from .annotate import Classes, check_name, class_list
+from .fill import Run
 from .report import PackReport, report
-from .workspace import check_replaceable, workspace
+from .workspace import check_replaceable, is_vacant
 
 
 def pack(
-    source: str | os.PathLike[str] | Iterable[Item],
+    source: str | os.PathLike[str] | Iterable[Item | Skipped],
     output: str | os.PathLike[str],
     *,
     transcode: bool = False,
@@ -37,10 +36,19 @@ def pack(
     crf: float | None = None,
     frame_folders: bool = False,
     source_fps: float = 30.0,
-    classes: Sequence[str] | None = None,
+    audio: bool = True,
+    audio_files: bool = False,
     keep_damaged: bool = False,
+    annotations: str | os.PathLike[str] | None = None,
+    split: str = DEFAULT_SPLIT,
+    classes: Classes = None,
+    format: str | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str | None = None,
     strict: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     workers: int | None = None,
     progress: bool = True,
 ) -> PackReport:
@@ -55,89 +63,86 @@ def pack(
         crf: With `transcode`, x264's quality: lower is better and larger.
         frame_folders: Take each folder of images as one video, in natural order.
         source_fps: The rate of videos that are made of frame files.
-        classes: Class names in the order of their numbers. The default is sorted order.
+        audio: Keep the videos' sound.
+        audio_files: Also pack files that hold sound alone.
         keep_damaged: Keep what decodes of a damaged video, and flag it.
+        annotations: A list: pack the files that it names, and keep its rows as a split. `split`, `classes`,
+            `format`, `path_column`, `label_column` and `encoding` are as for `annotate`.
         strict: Raise at the end if anything was skipped. The pack is written all the same.
         overwrite: Replace an existing pack, once the new one is complete.
+        append: Add the keys that an existing pack lacks. Running readers keep what they opened.
         workers: Processes; by default one per core.
         progress: List skipped files on stderr, with a progress bar if that is a terminal.
     """
-    settings = _settings(transcode, short_side, fps, crf, source_fps, keep_damaged)
-    workers = cores() if workers is None else checks.whole("workers", workers)
-    output = Path(os.path.realpath(output))
+    if append and overwrite:
+        raise InputError("Pass --append or --overwrite, not both.")
+    if audio_files and not audio:
+        raise InputError("Pass --audio-files or --no-audio, not both.")
+    checks.optional(checks.whole, workers=workers)
+    settings = Settings(
+        transcode=_transcode(transcode, short_side, fps, crf),
+        short_side=None if short_side is None else checks.whole("short_side", short_side, 2),
+        source_fps=checks.between("source_fps", source_fps, 0.001, 1e6),
+        keep_damaged=keep_damaged,
+        audio=audio,
+        audio_files=audio_files,
+    )
+    run, output = Run(settings, workers or cores(), progress, overwrite), Path(os.path.realpath(output))
     check_replaceable(output, overwrite=True)  # before anything is created inside it
-    with workspace(output) as work:
-        check_replaceable(output, overwrite=overwrite)
-        items: Iterable[Item | Skipped]
-        folder = None
-        if isinstance(source, str | os.PathLike):
-            items = folder = Folder(os.fspath(source), frame_folders=frame_folders, exclude=str(output))
-            classes = folder.classes() if classes is None else classes
-        else:
-            items = source
-        with contextlib.closing(
-            Draft(work / DATA_FILE, dataclasses.asdict(settings), restart=overwrite)
-        ) as draft:
-            Filler(draft, progress=progress, total=_count(items) if progress else None).fill(
-                items, settings, workers
-            )
-            _refuse_empty(draft, folder)
-            names = draft.class_names(list(classes or []))
-            draft.write_catalogue(names)
-            draft.seal(
-                names,
-                replaces=manifest.current_id(output),
-                lmdbvid=__version__,
-                ffmpeg=av.ffmpeg_version_info,
-            )
-        manifest.publish_whole(output, draft.path)
-    result = report(output, _notes(folder))
+    append = append and not is_vacant(output)
+    selection = Selection(
+        source,
+        annotations={} if annotations is None else {check_name(split): os.fspath(annotations)},
+        options=ListOptions(format, path_column, label_column, encoding),
+        classes=class_list(classes),
+        known_classes=Snapshot(output).class_lists() if append else [],
+        default_split=split,
+        frame_folders=frame_folders,
+        exclude=str(output),
+    )
+    with contextlib.closing(selection):
+        notes = (local.append if append else local.create)(selection, output, run)
+    if selection.folder and selection.folder.looks_like_frames and not selection.listings:
+        notes.append(
+            f"{selection.folder.looks_like_frames!r} looks like a folder of frames, and each became an "
+            "image. With --frame-folders, each such folder is one video."
+        )
+    result = report(output, notes, list(selection.listings))
     if short_side and not transcode and result.videos:
         result.notes.insert(0, "--short-side shrinks videos only with --transcode; they kept their size.")
-    if strict and result.num_skipped:
-        raise PackError(f"{result.num_skipped:,} skipped, and --strict was given. {output} holds the rest.")
+    if strict and (lost := result.num_skipped + sum(split.rows_without_file for split in result.splits)):
+        raise PackError(f"{lost:,} skipped, and --strict was given. {output} holds the rest.")
     return result
 
 
-def _settings(
-    transcode: bool,
-    short_side: int | None,
-    fps: float | None,
-    crf: float | None,
-    source_fps: float,
-    keep_damaged: bool,
-) -> Settings:
-    if not transcode and (fps is not None or crf is not None):
-        raise InputError("--fps and --crf re-encode the videos, so they need --transcode.")
-    short_side = None if short_side is None else checks.whole("short_side", short_side, 2)
+def _transcode(
+    transcode: bool, short_side: int | None, fps: float | None, crf: float | None
+) -> Transcode | None:
+    if not transcode:
+        if fps is not None or crf is not None:
+            raise InputError("--fps and --crf re-encode the videos, so they need --transcode.")
+        return None
     fps = None if fps is None else checks.positive("fps", fps)
-    crf = DEFAULT_CRF if crf is None else checks.between("crf", crf, 0, 51)
-    source_fps = checks.between("source_fps", source_fps, 0.001, 1e6)
-    return Settings(
-        Transcode(short_side, fps, crf) if transcode else None, short_side, source_fps, keep_damaged
-    )
+    return Transcode(short_side, fps, DEFAULT_CRF if crf is None else checks.between("crf", crf, 0, 51))
 
 
-def _count(items: Iterable[Item | Skipped]) -> int | None:
-    if isinstance(items, Sized):
-        return len(items)
-    # A second walk is only worth it for someone who is watching.
-    return sum(1 for _ in items) if isinstance(items, Folder) and sys.stderr.isatty() else None
+def import_lmdb(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    frame_folders: bool = False,
+    **options: Any,
+) -> PackReport:
+    """Convert an LMDB from folder2lmdb, tensorpack, BasicSR, Caffe, LSUN or text recognition.
 
+    Images are not recompressed, pickles are never executed, and the source is only read.
 
-def _refuse_empty(draft: Draft, folder: Folder | None) -> None:
-    if not draft.is_empty():
-        return
-    reasons = "".join(f"\n  {key}: {reason}" for key, reason in itertools.islice(draft.skipped(), 5))
-    draft.discard()
-    where = f"in {folder.root}" if folder else "among the items"
-    raise PackError(f"Nothing was packed: there is no readable video or image {where}.{reasons}")
-
-
-def _notes(folder: Folder | None) -> list[str]:
-    if folder and folder.looks_like_frames:
-        return [
-            f"{folder.looks_like_frames!r} looks like a folder of frames, and each became an image. "
-            "With --frame-folders, each such folder is one video."
-        ]
-    return []
+    Args:
+        frame_folders: Take keys such as "007/00000000" as the frames of the video "007".
+        options: As for `pack`.
+    """
+    if os.path.realpath(source) == os.path.realpath(output):
+        raise InputError(f"{os.fspath(source)} is both the source and the output. Choose another output.")
+    with contextlib.closing(LegacyLMDB(os.fspath(source), frame_folders=frame_folders)) as old:
+        result = pack(old, output, **options)
+    return dataclasses.replace(result, notes=[f"Recognised the layout: {old.layout}.", *result.notes])

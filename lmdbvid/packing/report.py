@@ -1,7 +1,8 @@
-"""What a pack came to."""
+"""What a pack, or a split, came to."""
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +11,35 @@ from ..sources.item import Skipped
 from ..storage.snapshot import Snapshot
 from ..storage.summary import summarize
 
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class SplitReport:
+    name: str
+    recognised: str
+    rows: int
+    rows_without_file: int
+    files_without_row: int
+    notes: list[str]
+
+    def __str__(self) -> str:
+        counts = (
+            f"{self.rows:,} rows; {self.rows_without_file:,} rows without a file, "
+            f"{self.files_without_row:,} files without a row"
+        )
+        return "\n  ".join([f"Split {self.name!r}, read as {self.recognised}: {counts}.", *self.notes])
+
 
 @dataclass(frozen=True)
 class PackReport:
     path: Path
     videos: int
     images: int
+    audio_files: int
     bytes: int
     num_skipped: int
+    splits: list[SplitReport]
     notes: list[str]
 
     @cached_property
@@ -26,13 +48,32 @@ class PackReport:
         return [Skipped(*note) for note in Snapshot(self.path).skipped()]
 
     def __str__(self) -> str:
-        counts = f"{self.videos:,} videos and {self.images:,} images, {self.bytes / 1e6:,.1f} MB"
+        counts = (
+            f"{self.videos:,} videos, {self.images:,} images, "
+            + f"{self.audio_files:,} audio files, " * bool(self.audio_files)
+        )
         skipped = f"; {self.num_skipped:,} skipped" if self.num_skipped else ""
-        return "\n".join([f"{self.path}: {counts}{skipped}.", *(f"note: {note}" for note in self.notes)])
+        head = f"{self.path}: {counts}{self.bytes / 1e6:,.1f} MB{skipped}."
+        return "\n".join([head, *map(str, self.splits), *(f"note: {note}" for note in self.notes)])
 
 
-def report(path: Path, notes: list[str]) -> PackReport:
-    info = summarize(Snapshot(path))
-    return PackReport(
-        path, info["videos"], info["images"], info["bytes"], info["num_skipped"], notes + info["notes"]
-    )
+def report(path: Path, notes: list[str], splits: list[str]) -> PackReport:
+    snapshot = Snapshot(path)
+    info = summarize(snapshot)
+    counts = (info[name] for name in ("videos", "images", "audio_files", "bytes", "num_skipped"))
+    return PackReport(path, *counts, [split_report(snapshot, name) for name in splits], notes + info["notes"])  # type: ignore[call-arg]
+
+
+def split_report(snapshot: Snapshot, name: str) -> SplitReport:
+    table = snapshot.split(name)
+    about = table.info["about"]
+    rows, files = about["rows_without_file"], about["files_without_row"]
+    unmatched = snapshot.unmatched(name)
+    shown = [
+        *itertools.islice(unmatched.records(), min(rows, _SHOWN)),
+        *(unmatched.blob(rows + n).record() for n in range(min(files, _SHOWN))),
+    ]
+    notes = [*about["notes"], *(f"{key}: {why}" for key, why in shown)]
+    if rows + files > len(shown):
+        notes.append("... `lmdbvid info --json` lists them all")
+    return SplitReport(name, about["recognised"], len(table), rows, files, notes)

@@ -51,6 +51,20 @@ ITEM_ROW = np.dtype(
     ]
 )
 
+SPLIT_ROW = np.dtype(
+    [
+        *_LOCATION,
+        ("item", "<u8"),
+        ("label", "<i8"),
+        ("first", "<u4"),
+        ("num_frames", "<u4"),
+        ("height", "<u4"),
+        ("width", "<u4"),
+        ("fps", "<f8"),
+        ("seconds", "<f4"),
+    ]
+)
+
 
 class Flag(enum.IntFlag):
     """The bits of an item's `flags`."""

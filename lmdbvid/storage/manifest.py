@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypedDict
 
@@ -11,6 +12,7 @@ from .format import DATA_FILE, MANIFEST_FILE, VERSION, WORK_FOLDER, Header, chec
 from .reader import SealedFile
 
 SPLIT_PREFIX = "split:"
+UNMATCHED_PREFIX = "unmatched:"
 _ADDED_FILES = "part-*.mdb"
 
 
@@ -123,3 +125,22 @@ def publish_whole(folder: Path, file: Path) -> None:
     for part in folder.glob(_ADDED_FILES):
         part.unlink()
     (folder / MANIFEST_FILE).unlink(missing_ok=True)
+
+
+def publish_added(folder: Path, files: list[Path]) -> None:
+    """Add sealed files' items, classes and splits to a pack. Replaced splits stay, for their readers."""
+    manifest = load(folder)
+    save(folder, manifest)  # an added file without a manifest would look like a half-copied pack
+    for file in files:
+        _adopt(manifest, folder, file, os.replace)
+    save(folder, manifest)
+
+
+def _adopt(manifest: Manifest, folder: Path, file: Path, put: Callable[[Path, Path], None]) -> None:
+    header = SealedFile(str(file)).header
+    name = _ADDED_FILES.replace("*", header["id"])
+    put(file, folder / name)
+    manifest["splits"].update(splits_of(name, header))
+    if "skipped" in header["tables"]:  # a file of splits alone has none
+        manifest["parts"].append(part_of(name, header))
+        manifest["classes"] = header["classes"]

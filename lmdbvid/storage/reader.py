@@ -14,7 +14,18 @@ from numpy.typing import NDArray
 from ..blob import READ_BYTES, Blob, Extent, checksum
 from ..errors import DamagedPackError, PackError
 from . import environments
-from .format import CHUNK_BYTES, KEYS_PER_PAGE, Header, Kind, check_version, key, loads, name_hash, unseal
+from .format import (
+    CHUNK_BYTES,
+    KEYS_PER_PAGE,
+    Header,
+    Kind,
+    TableInfo,
+    check_version,
+    key,
+    loads,
+    name_hash,
+    unseal,
+)
 
 
 class SealedFile:
@@ -60,7 +71,7 @@ class SealedFile:
             if environment.get(key(Kind.PLACE)) or environment.get(key(Kind.ROWS)):
                 raise DamagedPackError(f"{self.path} has no header: it is unfinished or damaged.")
             raise PackError(
-                f"{self.path} is an LMDB, but not an lmdbvid pack. Convert it with `lmdbvid import`."
+                f"{self.path} is an LMDB, but not an lmdbvid pack. Convert it: lmdbvid import OLD NEW"
             )
         header: Header | None = unseal(name, data)
         if header is None:
@@ -149,8 +160,14 @@ class Table:
 
     def __init__(self, file: SealedFile, name: str) -> None:
         self.file, self.name = file, name
-        self.info = file.header["tables"][name]
-        self.dtype = _dtype(tuple(map(tuple, self.info["columns"])))
+
+    @property
+    def info(self) -> TableInfo:
+        return self.file.header["tables"][self.name]
+
+    @property
+    def dtype(self) -> np.dtype[np.void]:
+        return _dtype(tuple(map(tuple, self.info["columns"])))
 
     def __len__(self) -> int:
         return self.info["rows"]
@@ -160,6 +177,13 @@ class Table:
 
     def pages(self) -> Iterator[NDArray[np.void]]:
         return map(self._page, range(-(-len(self) // self.info["page_rows"])))
+
+    def page_from(self, number: int) -> NDArray[np.void]:
+        """The page that starts with this row."""
+        return self._page(number // self.info["page_rows"])
+
+    def records(self) -> Iterator[Any]:
+        return (blob.record() for blob in self.blobs())
 
     def row(self, number: int) -> np.void:
         page, place = divmod(number, self.info["page_rows"])

@@ -14,9 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blob import checksum
-from ..errors import PackError
-from .manifest import Manifest, Part, load
-from .reader import SealedFile, StoredBlob
+from ..errors import PackError, UnknownKeyError
+from .manifest import SPLIT_PREFIX, UNMATCHED_PREFIX, Manifest, Part, load, new
+from .reader import SealedFile, StoredBlob, Table
+
+DEFAULT_SPLIT = "default"
 
 
 class Snapshot:
@@ -31,6 +33,19 @@ class Snapshot:
         self.manifest = load(self.path)
         parts = self.manifest["parts"]
         self._pin = (len(parts), _digest(parts), len(self.manifest["classes"]))
+
+    @classmethod
+    def of_parts(cls, parts: list[Part]) -> Snapshot:
+        """Sealed files, by their whole paths, as they will be once published together."""
+        self = cls.__new__(cls)
+        self.path, self.manifest = Path(parts[-1]["file"]).parent, new("", [], parts, {})
+        self.files = [SealedFile(part["file"], part["id"]) for part in parts]
+        return self
+
+    def located_parts(self) -> list[Part]:
+        return [
+            part | {"file": file.path} for part, file in zip(self.manifest["parts"], self.files, strict=True)
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "_pin": self._pin}
@@ -61,9 +76,13 @@ class Snapshot:
     def has_videos(self) -> bool:
         return any(part["videos"] for part in self.manifest["parts"])
 
-    def blob(self, number: int) -> StoredBlob:
+    def _place(self, number: int) -> tuple[Table, int]:
         part = bisect.bisect_right(self._starts, number) - 1
-        return self.files[part].table("items").blob(number - self._starts[part])
+        return self.files[part].table("items"), number - self._starts[part]
+
+    def blob(self, number: int) -> StoredBlob:
+        table, number = self._place(number)
+        return table.blob(number)
 
     def find(self, key: str) -> int | None:
         for start, file in zip(self._starts, self.files, strict=False):
@@ -79,12 +98,36 @@ class Snapshot:
         for file in self.files:
             yield from file.table("items").pages()
 
+    def page_from(self, number: int) -> NDArray[np.void]:
+        table, number = self._place(number)
+        return table.page_from(number)
+
     def skipped(self) -> Iterator[tuple[str, str]]:
         """Each key that could not be packed, with the reason."""
+        appended = [file for file in self.files if file.header["about"].get("appended")]
+        # An append tries skipped files again, and has the last word on them.
+        latest = {key: file for file in appended for key, _ in file.table("skipped").records()}
         for file in self.files:
-            for blob in file.table("skipped").blobs():
-                key, reason = blob.record()
-                yield key, reason
+            later = [other for other in appended if self.files.index(other) > self.files.index(file)]
+            for key, reason in file.table("skipped").records():
+                if latest.get(key, file) is file and all(other.find(key) is None for other in later):
+                    yield key, reason
+
+    def split(self, name: str) -> Table:
+        splits = self.manifest["splits"]
+        if name not in splits:
+            raise UnknownKeyError(
+                f"{self.path} has no split {name!r}, only {list(splits)}. `lmdbvid annotate` adds one."
+            )
+        return self.file(splits[name]).table(SPLIT_PREFIX + name)
+
+    def unmatched(self, name: str) -> Table:
+        return self.split(name).file.table(UNMATCHED_PREFIX + name)
+
+    def class_lists(self) -> list[list[str]]:
+        """The pack's class names, and each split's."""
+        splits = (self.split(name).info["about"]["classes"] for name in self.manifest["splits"])
+        return [*splits, self.manifest["classes"]]
 
 
 def _digest(parts: list[Part]) -> int:

@@ -25,16 +25,19 @@ def summarize(snapshot: Snapshot) -> dict[str, Any]:
     sizes: Counter[str] = Counter()
     labels: Counter[int] = Counter()
     for page in snapshot.pages():
-        videos = page[page["flags"] & Flag.IMAGE == 0]
+        videos = page[page["fps"] > 0]
         totals.update({flag: np.count_nonzero(page["flags"] & flag) for flag in Flag})
         totals.update(
+            videos=len(videos),
             frames=int(page["num_frames"].sum()),
             video_frames=int(videos["num_frames"].sum()),
             seconds=float(page["seconds"].sum()),
             decodes=float(videos["decodes"].astype(float) @ videos["num_frames"]),
         )
         codecs.update(name.decode() for name in page["codec"].tolist())
-        sizes.update(f"{w}x{h}" for w, h in zip(page["width"].tolist(), page["height"].tolist(), strict=True))
+        sizes.update(
+            f"{w}x{h}" for w, h in zip(page["width"].tolist(), page["height"].tolist(), strict=True) if w
+        )
         labels.update(page["label"].tolist())
     decodes = totals["decodes"] / totals["video_frames"] if totals["video_frames"] else 1.0
     notes = [f"{totals[flag]:,} {text}." for flag, text in _NOTES.items() if totals[flag]]
@@ -47,8 +50,10 @@ def summarize(snapshot: Snapshot) -> dict[str, Any]:
         "path": str(snapshot.path),
         "format": snapshot.manifest["format"],
         "items": len(snapshot),
-        "videos": len(snapshot) - int(totals[Flag.IMAGE]),
+        "videos": totals["videos"],
         "images": int(totals[Flag.IMAGE]),
+        "audio_files": len(snapshot) - totals["videos"] - int(totals[Flag.IMAGE]),
+        "with_audio": int(totals[Flag.AUDIO]),
         "transcoded": int(totals[Flag.TRANSCODED]),
         "frames": totals["frames"],
         "hours": totals["seconds"] / 3600,
@@ -58,6 +63,12 @@ def summarize(snapshot: Snapshot) -> dict[str, Any]:
         "classes": snapshot.manifest["classes"],
         "labels": dict(sorted(labels.items())),
         "decodes_per_frame": decodes,
-        "num_skipped": sum(len(file.table("skipped")) for file in snapshot.files),
+        "num_skipped": sum(1 for _ in snapshot.skipped()),
+        "splits": {name: _split(snapshot, name) for name in snapshot.manifest["splits"]},
         "notes": notes,
     }
+
+
+def _split(snapshot: Snapshot, name: str) -> dict[str, Any]:
+    table = snapshot.split(name)
+    return {"rows": len(table), **table.info["about"]}

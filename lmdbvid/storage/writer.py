@@ -20,10 +20,10 @@ from .format import (
     KEYS_PER_PAGE,
     PAGE_HEADER,
     VERSION,
-    Flag,
     Header,
     Kind,
     TableInfo,
+    dumps,
     key,
     seal,
 )
@@ -34,7 +34,7 @@ _ROW_PAGE_BYTES = 4096 - PAGE_HEADER - 8  # with its framing and checksum, one L
 
 
 class Writer:
-    def __init__(self, path: str, *, chunks: int = 0) -> None:
+    def __init__(self, path: str, *, chunks: int | None = 0) -> None:
         """Start a file, or carry on after the first `chunks` chunks of an unsealed one."""
         self._env = lmdb.open(path, subdir=False, lock=False, readahead=False, mode=0o666, lib_version=0)
         self._path = path
@@ -44,9 +44,26 @@ class Writer:
         self._tail = bytearray()
         self._tables: dict[str, TableInfo] = {}
         self._videos = 0
-        self.chunks = chunks
-        self._delete(key(Kind.CHUNK, chunks), key(Kind.PLACE))
-        self._delete(key(Kind.PLACE, chunks), b"\xff")
+        self.chunks = chunks or 0
+        if chunks is not None:
+            self._delete(key(Kind.CHUNK, chunks), key(Kind.PLACE))
+            self._delete(key(Kind.PLACE, chunks), b"\xff")
+
+    @classmethod
+    def reopen(cls, path: str, header: Header) -> Writer:
+        """To add tables to a sealed file that nobody has been given yet."""
+        writer = cls(path, chunks=None)
+        writer.chunks, writer._videos, writer._tables = (
+            header["chunks"],
+            header["videos"],
+            dict(header["tables"]),
+        )
+        return writer
+
+    def append_record(self, record: Any) -> tuple[int, int, int, int]:
+        """Add a blob that is a record alone, and return the start of its row."""
+        data = dumps(record)
+        return self.append([data]), len(data), len(data), checksum(data)
 
     def append(self, pieces: Iterable[Bytes]) -> int:
         """Add bytes to the payload, and return the position of the first."""
@@ -92,7 +109,7 @@ class Writer:
             array = np.array(batch, dtype)
             self._put(Kind.ROWS, number, page, array.tobytes())
             if name == "items":
-                self._videos += int(np.count_nonzero(array["flags"] & Flag.IMAGE == 0))
+                self._videos += int(np.count_nonzero(array["fps"]))
             count += len(batch)
         columns = [[str(column[0]), str(column[1])] for column in dtype.descr]
         self._tables[name] = TableInfo(

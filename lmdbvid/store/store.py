@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, SupportsIndex
 
-from ..errors import OutOfRangeError, UnknownKeyError
-from ..storage.snapshot import Snapshot
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import checks
+from ..errors import UnknownKeyError
+from ..storage.snapshot import DEFAULT_SPLIT, Snapshot
 from ..storage.summary import summarize
+from .split import Rows, Split
 from .video import Video
 
 
-class Store:
+class Store(Rows):
     """The videos and images of a pack, by number or by key.
 
     It holds nothing per video, pickles as little more than its path, and is safe across threads and forks.
@@ -45,14 +49,27 @@ class Store:
                     "`lmdbvid info` lists the files that were skipped."
                 )
         else:
-            index, count = operator.index(which), len(self)
-            if not -count <= index < count:
-                raise OutOfRangeError(f"{self.path} has {count:,} items, so there is no item {index}.")
-            index %= count
+            index = checks.position(which, len(self), str(self.path))
         return Video(self._snapshot, index)
 
-    def __iter__(self) -> Iterator[Video]:
-        return (self[index] for index in range(len(self)))
+    def _pages(self) -> Iterator[NDArray[np.void]]:
+        return self._snapshot.pages()
+
+    def _page_from(self, row: int) -> NDArray[np.void]:
+        return self._snapshot.page_from(row)
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._snapshot.manifest["splits"])
+
+    def split(self, name: str) -> Split:
+        return Split(self._snapshot, name)
+
+    def _rows(self, split: str | None) -> Store | Split:
+        """What a dataset reads."""
+        if split is None and DEFAULT_SPLIT not in self.splits:
+            return self
+        return self.split(DEFAULT_SPLIT if split is None else split)
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._snapshot.find(key) is not None

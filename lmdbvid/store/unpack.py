@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from tqdm import tqdm
 
 from ..blob import checksum
 from ..errors import MediaError, PackError
+from ..media.audio import AudioTrack
 from ..media.images import sniff
 from ..media.remux import remux
 from ..media.track import extents
+from ..text import Bar
 from .store import Store
 from .video import Video
 
@@ -41,13 +42,14 @@ def unpack(
         raise PackError(f"{root} exists and is not an empty folder. Choose another, or pass --overwrite.")
     failures: list[str] = []
     failed = 0
-    for index in tqdm(range(len(store)), unit="file", desc="unpacking", disable=None if progress else True):
-        try:
-            _unpack_item(store[index], _Folder(root, overwrite))
-        except (MediaError, PackError, OSError) as error:
-            failed += 1
-            if len(failures) < 10:
-                failures.append(f"\n  item {index}: {error}")
+    with Bar("unpacking", progress, store.__len__) as bar:
+        for index, key in enumerate(store.keys()):
+            try:
+                _unpack_item(store[index], _Folder(root, overwrite))
+            except (MediaError, PackError, OSError) as error:
+                failed += 1
+                failures += [f"\n  {key}: {error}"] * (failed <= 10)
+            bar.update()
     if failed:
         raise PackError(f"{failed:,} of {len(store):,} items could not be unpacked:{''.join(failures)}")
     return len(store)
@@ -55,10 +57,15 @@ def unpack(
 
 def _unpack_item(video: Video, folder: _Folder) -> None:
     name = safe_path(video.key)
+    sound = video._record["audio"]
     for stream in video.streams:
-        _unpack_stream(
-            video.stream(stream), folder, name if len(video.streams) == 1 else f"{name}/{safe_path(stream)}"
-        )
+        place = name if len(video.streams) == 1 else f"{name}/{safe_path(stream)}"
+        with_sound = video.stream(stream)._track["kind"] == "video"
+        _unpack_stream(video.stream(stream), sound if with_sound else None, folder, place)
+        sound = None if with_sound else sound
+    if sound:
+        with folder.create(f"{name}.audio" if video.streams else name) as file:
+            remux(None, sound, video._blob, file, name)
     if video.meta:
         with folder.create(f"{name}.meta.json") as file:
             file.write(json.dumps(video.meta, default=bytes.hex, skipkeys=False).encode())
@@ -67,14 +74,11 @@ def _unpack_item(video: Video, folder: _Folder) -> None:
             np.save(file, video.read_array(array))
 
 
-def _unpack_stream(video: Video, folder: _Folder, name: str) -> None:
+def _unpack_stream(video: Video, sound: AudioTrack | None, folder: _Folder, name: str) -> None:
     track = video._track
     if track["kind"] == "video":
         with folder.create(name) as file:
-            try:
-                remux(track, video._blob, file, name)
-            except MediaError as error:
-                raise MediaError(f"{video.key!r}: {error}") from None
+            remux(track, sound, video._blob, file, name)
         return
     for number, data in enumerate(video._blob.read(extents(video._table.slice(0, track["packets"]))), 1):
         suffix = str(sniff(data)).lower().replace("jpeg", "jpg")

@@ -6,12 +6,14 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import av
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
 from ..blob import PagedArray
 from ..errors import InputError, MediaError, OutOfRangeError, UnknownKeyError
+from ..media import audio
 from ..media import track as tracks
 from ..media.convert import INTERPOLATIONS, View
 from ..media.orientation import Box
@@ -28,7 +30,8 @@ class Video:
         index: Its number in the pack.
         key: Its name in the pack.
         label: Its class number, or -1.
-        meta: The plain data that was packed with it.
+        meta: The plain data that was packed with it, and the fields of its row.
+        first_frame, start_time: Where it begins in the whole video: 0 unless it is a row's span or a `cut`.
     """
 
     def __init__(self, snapshot: Snapshot, index: int) -> None:
@@ -38,22 +41,44 @@ class Video:
         self.key: str = self._record["key"]
         self.label = int(self._blob.row["label"])
         self.meta: dict[str, Any] = self._record["meta"]
-        self._select(next(iter(self._record["streams"])))
+        self._select(next(iter(self._record["streams"]), None))
 
-    def _select(self, stream: str) -> None:
+    def _select(self, stream: str | None, first: int = 0, count: int | None = None) -> None:
         self._stream = stream
-        self._track: tracks.Track = self._record["streams"][stream]
+        self._track: tracks.Track = tracks.NO_PICTURES if stream is None else self._record["streams"][stream]
         self._table = tracks.frame_table(self._track, self._blob)
+        self.first_frame, self._count = first, count
+        self.start_time = tracks.time_of(self._track, self._table, first) if first else 0.0
+
+    def _with(self, stream: str | None, first: int, count: int | None) -> Video:
+        other = object.__new__(Video)
+        other.__dict__.update(self.__dict__)
+        other._select(stream, first, count)
+        return other
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Video, (self._snapshot, self.index), self._stream
+        return (
+            Video,
+            (self._snapshot, self.index),
+            (self.label, self.meta, self._stream, self.first_frame, self._count),
+        )
 
-    def __setstate__(self, stream: str) -> None:
-        self._select(stream)
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.label, self.meta = state[:2]
+        self._select(*state[2:])
+
+    def cut(self, start: int, stop: int) -> Video:
+        """Frames `start` up to `stop` as a Video of their own, whose indices and times count from 0."""
+        if not 0 <= operator.index(start) < operator.index(stop) <= self.num_frames:
+            raise OutOfRangeError(
+                f"{self.key!r} has {self.num_frames} frames, so it cannot be cut to {start}:{stop}."
+            )
+        return self._with(self._stream, self.first_frame + int(start), int(stop - start))
 
     @property
     def num_frames(self) -> int:
-        return self._track["frames"]
+        """0 for an audio file."""
+        return self._count or self._track["frames"]
 
     @property
     def height(self) -> int:
@@ -71,11 +96,13 @@ class Video:
     @property
     def duration(self) -> float:
         """Seconds from the start of the first frame to the end of the last."""
-        return self._track["duration"] * self._track["time_base"][0] / self._track["time_base"][1]
+        if self._stream is None:
+            return float(self._sound["samples"] / self._sound["codec"]["rate"])
+        return tracks.time_of(self._track, self._table, self.first_frame + self.num_frames) - self.start_time
 
     @property
     def codec(self) -> str:
-        return self._track["codec"]["name"]
+        return self._track["codec"]["name"] or self._sound["codec"]["name"]
 
     @property
     def pixel_aspect(self) -> float:
@@ -90,17 +117,53 @@ class Video:
     @property
     def timestamps(self) -> NDArray[np.float64]:
         """When each frame appears, in seconds after the first. `times_of` reads only some of them."""
-        return tracks.seconds(self._track, self._table.slice(0, self.num_frames)["time"])
+        return self.times_of(None)
 
     def times_of(self, indices: Indices) -> NDArray[np.float64]:
-        return tracks.seconds(self._track, self._table.take(self._indices(indices))["time"])
+        return self._times(self._indices(indices)) - self.start_time
+
+    def _times(self, indices: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Within the whole video."""
+        return tracks.seconds(self._track, self._table.take(indices + self.first_frame)["time"])
 
     def frames_at(self, seconds: ArrayLike) -> NDArray[np.int64]:
         """The index of the frame on screen at each time: the first or the last one outside the video."""
         times = np.asarray(seconds, np.float64)
         if np.isnan(times).any():
             raise InputError(f"{self.key!r}: a time to look up is NaN.")
-        return tracks.frames_at(self._track, self._table, times.ravel()).reshape(times.shape)
+        found = tracks.frames_at(self._track, self._table, times.ravel() + self.start_time) - self.first_frame
+        return found.clip(0, self.num_frames - 1).reshape(times.shape)
+
+    @property
+    def has_audio(self) -> bool:
+        return bool(self._record["audio"])
+
+    @property
+    def _sound(self) -> audio.AudioTrack:
+        sound: audio.AudioTrack = self._record["audio"]
+        return sound
+
+    def read_audio(
+        self, start: float = 0.0, *, seconds: float | None = None, rate: int = 16000, channels: int = 1
+    ) -> NDArray[np.float32]:
+        """Sound from `start`, on the clock of `timestamps`, as float32 (channels, samples).
+
+        `seconds` defaults to the rest of the video. Where there is no sound, it is silence.
+        """
+        checks.optional(checks.whole, rate=rate, channels=channels)
+        checks.between("start", start, -1e9, 1e9)
+        count = round(
+            rate
+            * checks.between("seconds", max(0, self.duration - start) if seconds is None else seconds, 0, 1e9)
+        )
+        if not self.has_audio:
+            return np.zeros((channels, count), np.float32)
+        try:
+            return audio.read(self._sound, self._blob, start + self.start_time, count, rate, channels)
+        except (av.FFmpegError, ValueError) as error:
+            raise MediaError(
+                f"{self.key!r}: its sound cannot be read in {channels} channels at {rate} Hz ({error})."
+            ) from None
 
     @property
     def streams(self) -> list[str]:
@@ -110,10 +173,11 @@ class Video:
     def stream(self, name: str) -> Video:
         if name not in self._record["streams"]:
             raise UnknownKeyError(f"{self.key!r} has no stream {name!r}, only {self.streams}.")
-        other = object.__new__(Video)
-        other.__dict__.update(self.__dict__)
-        other._select(name)
-        return other
+        if self._count and self.first_frame + self._count > self._record["streams"][name]["frames"]:
+            raise MediaError(
+                f"{self.key!r}: its stream {name!r} ends before frame {self.first_frame + self._count}."
+            )
+        return self._with(name, self.first_frame, self._count)
 
     @property
     def arrays(self) -> list[str]:
@@ -126,7 +190,7 @@ class Video:
             raise UnknownKeyError(f"{self.key!r} has no array {name!r}, only {self.arrays}.")
         stored = self._record["arrays"][name]
         array = PagedArray(self._blob, stored["data"], np.dtype((stored["dtype"], tuple(stored["shape"]))))
-        return array.take(self.stream(self.streams[0])._indices(indices))
+        return array.take(self.stream(self.streams[0])._indices(indices) + self.first_frame)
 
     def read(
         self,
@@ -165,6 +229,8 @@ class Video:
         return out
 
     def _fill(self, requests: Sequence[Request]) -> None:
+        if self.first_frame:
+            requests = [([i + self.first_frame for i in frames], view, out) for frames, view, out in requests]
         try:
             read(self._track, self._table, self._blob, requests)
         except MediaError as error:
@@ -205,5 +271,11 @@ class Video:
         return View((top, left, height, width), size, bool(flip), interpolation, exact)
 
     def __repr__(self) -> str:
-        length = f"{self.num_frames} frames at {self.fps:.4g} fps" if self.fps else "image"
+        length = (
+            f"{self.num_frames} frames at {self.fps:.4g} fps"
+            if self.fps
+            else "image"
+            if self.num_frames
+            else "audio"
+        )
         return f"<Video {self.key!r}: {length}, {self.width}x{self.height}, {self.codec}, label {self.label}>"

@@ -174,7 +174,7 @@ def _collate(rows: Sequence[BatchTensor], *, collate_fn_map: Any = None) -> torc
             raise InputError(
                 f"Cannot batch {field!r}: it has shape {tuple(rows[0].shape)} for {key!r} and "
                 f"{tuple(row.shape)} for {other!r}. Give the dataset one size with crop= (such as crop=224) "
-                "and one length with frames=, or give the loader a collate_fn."
+                "and one length with frames= and Audio(seconds=), or give the loader a collate_fn."
             )
     stacked = batch.stack(rows)
     return batch.tag(stacked) if get_worker_info() and is_plain(stacked) else stacked

@@ -64,6 +64,10 @@ class ClipLoader:
             )
         if sampler is not None and (shuffle or seed):
             raise InputError("Give shuffle and seed to the sampler, not to ClipLoader as well.")
+        if sampler is not None and sampler.batches and (batch_size != 1 or drop_last):
+            raise InputError(
+                "This sampler makes whole batches, so ClipLoader takes no batch_size or drop_last."
+            )
         self.dataset, self.drop_last = dataset, drop_last
         self.batch_size = checks.whole("batch_size", batch_size)
         self.sampler = (
@@ -75,15 +79,13 @@ class ClipLoader:
         self.processes = (
             default if processes is None else min(checks.whole("processes", processes, 0), self.workers)
         )
-        default = max(2, self.processes, -(-self.workers // self.batch_size))
+        default = max(2, self.processes, 1 if self.sampler.batches else -(-self.workers // self.batch_size))
         self.prefetch = default if prefetch is None else checks.whole("prefetch", prefetch)
         self._context = multiprocessing_context
         self._pipeline: Pipeline | None = None
         self._stop: Any = None
         self._plan: Iterator[tuple[_Cursor, int, Order]] = iter(())
-        self._ahead: deque[tuple[_Cursor, int]] = (
-            deque()
-        )  # for each open order: where it starts, and its steps
+        self._ahead: deque[tuple[_Cursor, int, int]] = deque()  # each open order's start, steps, samples
         self._cursor: _Cursor | None = None  # of the iteration that has begun
         self._iteration: object = None
         self._stats = {"batches": 0, "samples": 0, "wait_seconds": 0.0, "total_seconds": 0.0}
@@ -151,7 +153,7 @@ class ClipLoader:
             pipeline = self._pipeline or self._start()
             self._top_up(pipeline)
             _, batch, error = pipeline.take()
-            (epoch, start, done), steps = self._ahead.popleft()
+            (epoch, start, done), steps, samples = self._ahead.popleft()
             self._top_up(pipeline)
         except BaseException:
             self.close()  # a death or a Ctrl-C may have cut a message in two
@@ -160,12 +162,12 @@ class ClipLoader:
             raise error
         self._cursor = (epoch, start, done + steps)
         self._stats["batches"] += 1
-        self._stats["samples"] += steps
+        self._stats["samples"] += samples
         return batch
 
     def _top_up(self, pipeline: Pipeline) -> None:
         while len(self._ahead) < self.prefetch and (planned := next(self._plan, None)):
-            self._ahead.append(planned[:2])
+            self._ahead.append((*planned[:2], len(planned[2])))
             pipeline.order(planned[2])
 
     def _discard(self) -> None:
@@ -216,14 +218,11 @@ def _plan(
     """The batches from `cursor` on, through all later epochs, so that nothing stalls between them."""
     epoch, start, done = cursor
     while True:
-        for draws in batched(sampler.steps(epoch, start + done * sampler.ranks[1]), batch_size):
-            if len(draws) == batch_size or not drop_last:
-                yield (
-                    (epoch, start, done),
-                    len(draws),
-                    [(int(d), d.salt.words) for d in cast(list[Draw], draws)],
-                )
-                done += len(draws)
+        for steps in batched(sampler.steps(epoch, start + done * sampler.ranks[1]), batch_size):
+            if len(steps) == batch_size or not drop_last:
+                draws: list[Draw] = steps[0] if sampler.batches else steps
+                yield (epoch, start, done), len(steps), [(int(draw), draw.salt.words) for draw in draws]
+                done += len(steps)
         if not (start or done):
             return
         epoch, start, done = epoch + 1, 0, 0

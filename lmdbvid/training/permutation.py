@@ -24,14 +24,21 @@ def stream(words: tuple[int, ...], positions: NDArray[np.int64]) -> NDArray[np.u
     return mix(mix(positions.astype(np.uint64)) ^ state)
 
 
-def permute(positions: NDArray[np.int64], size: int, words: tuple[int, ...]) -> NDArray[np.int64]:
-    """What lies at `positions` of a random permutation of range(size).
+def permute(
+    positions: NDArray[np.int64],
+    size: int | NDArray[np.int64],
+    words: tuple[int, ...],
+    variants: NDArray[np.int64] | None = None,
+) -> NDArray[np.int64]:
+    """What lies at `positions` of a random permutation of range(size). `variants` choose one per position.
 
     This is the swap-or-not shuffle of Hoang, Morris and Rogaway: each round pairs all values up, and a
     coin per pair decides whether they change places. It is exact at any size, small ones included.
     """
-    keys = stream(words, np.arange(2 * _ROUNDS))
-    pivots = (keys[:_ROUNDS] % np.uint64(size)).astype(np.int64)
+    keys = stream(words, np.arange(2 * _ROUNDS))[:, None]
+    if variants is not None:
+        keys = mix(keys ^ mix(variants.astype(np.uint64)))
+    pivots = (keys[:_ROUNDS] % np.asarray(size, np.uint64)).astype(np.int64)
     for pivot, key in zip(pivots, keys[_ROUNDS:], strict=True):
         partners = pivot - positions
         partners += size * (partners < 0)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..errors import MediaError
 from ..media.orientation import FLIP_X, copy_upright
 from ..store.video import Video
 from .crops import Crop
@@ -44,3 +45,34 @@ class _Finisher:
             pixels = frame[0].round_().clamp_(0, 255).permute(1, 2, 0).to(torch.uint8).contiguous().numpy()
         top, left, height, width = crop.window or (0, 0, *crop.size)
         copy_upright(pixels[top : top + height, left : left + width], FLIP_X * crop.flip, self._out[position])
+
+
+def matching(crops: Sequence[Crop], lead: Video, other: Video, name: str) -> list[Crop]:
+    """The same parts of the picture in another stream. What is cut without resampling stays so."""
+    if other.num_frames != lead.num_frames:
+        raise MediaError(
+            f"{lead.key!r}: its stream {name!r} has {other.num_frames} frames, "
+            f"and the first {lead.num_frames}."
+        )
+    y, x = other.height / lead.height, other.width / lead.width
+    matched = []
+    for crop in crops:
+        top, left, height, width = crop.box
+        edges = (top * y, left * x, (top + height) * y, (left + width) * x)
+        top, left, bottom, right = map(round, edges)
+        box = (
+            min(top, other.height - 1),
+            min(left, other.width - 1),
+            max(1, bottom - top),
+            max(1, right - left),
+        )
+        if crop.size == crop.box[2:] and (y, x) != (1, 1) and not crop.window:
+            if not np.allclose(edges, (top, left, bottom, right), rtol=0, atol=1e-6):
+                raise MediaError(
+                    f"{lead.key!r}: its stream {name!r} is {other.width}x{other.height}, "
+                    f"which is no whole multiple of the first's {lead.width}x{lead.height}. "
+                    "Name the smaller stream first, or use a crop that resizes."
+                )
+            crop = crop._replace(size=box[2:])
+        matched.append(crop._replace(box=box))
+    return matched

@@ -28,6 +28,8 @@ class Schedule(Sampler[T], Generic[T]):
     ranks have come, and holds for any other number of ranks.
     """
 
+    batches = False  # whether a step is a whole batch, rather than a sample
+
     def __init__(
         self,
         size: int,

@@ -22,7 +22,7 @@ def with_sound(path, codec, rate=48000, video="libx264", delay=0.0, seconds=4):
         packets = []
         if video:
             source = av.open(
-                str(encode(path.with_name("silent.mkv"), video, frames=30 * seconds, size=(32, 32)))
+                str(encode(path.with_name("silent.asf" if path.suffix == ".asf" else "silent.mkv"), video, frames=30 * seconds, size=(32, 32)))
             )
             stream = output.add_stream_from_template(source.streams.video[0])
             packets = [p for p in source.demux() if p.size]
@@ -45,6 +45,8 @@ def plain_sound(path, rate, layout):
     with av.open(str(path)) as container:
         frames = list(container.decode(container.streams.best("audio")))
     with av.open(str(path)) as container:
+        for stream in container.streams.video:
+            stream.thread_count = 1  # a threaded decoder hangs the next fork that collects it
         origin = next(container.decode(video=0)).time if container.streams.video else frames[0].time
     resampler = av.AudioResampler("fltp", layout, rate)
     pieces = [out.to_ndarray() for frame in [*frames, None] for out in resampler.resample(frame)]

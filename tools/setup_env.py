@@ -9,7 +9,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-DEVELOPMENT = ["torch==2.13.0", "--editable", f"{ROOT}[dev,heic,parquet]"]
+DEVELOPMENT = ["torch==2.13.0", "--editable", f"{ROOT}[dev,dask,heic,parquet]"]
 PEERS = ["--requirement", str(ROOT / "benchmarks" / "requirements.txt"), "--editable", str(ROOT)]
 
 

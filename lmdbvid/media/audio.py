@@ -22,6 +22,7 @@ from .track import MARK_EVERY, extents
 ROW = np.dtype([("end", "<i8"), ("pts", "<i8"), ("offset", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
 
 _RUN_UP = 0.3  # seconds decoded before a span, for decoders and the resampler to settle
+_PRIMING = 8  # packets that a decoder may take before it gives anything
 _GAP = 0.1  # a jump in the timestamps of more seconds than this is silence, not rounding
 
 
@@ -146,7 +147,7 @@ def _index(stream: av.AudioStream, spool: Spool, origin: float | None, expand: b
         bit_rate=bit_rate,
         options={},
     )
-    rows, bare, began, position, end = array("q"), None, None, 0, 0
+    rows, stamps, bare, began, position, end = array("q"), array("d"), None, None, 0, 0
     for packet in _packets(stream):
         if bare is None:
             if name.startswith(("wma", "adpcm")):
@@ -170,12 +171,18 @@ def _index(stream: av.AudioStream, spool: Spool, origin: float | None, expand: b
             position = round(time * rate)
         end = len(played) if not position and is_tail else max(end, position) + len(whole)
         position += len(played)
+        stamps.append(math.inf if expand or packet.pts is None else packet.pts * float(packet.time_base or 0))
         rows.extend((end, end - len(whole), *spool.append(data)))
     if began is None:
+        if len(stamps) > _PRIMING:
+            raise MediaError("none of its audio decodes; --no-audio packs it without")
         return None
     table = np.zeros(len(rows) // 5, ROW)
     for column, values in zip(ROW.names or (), np.frombuffer(rows, np.int64).reshape(-1, 5).T, strict=True):
         table[column] = values
+    # The container's own times allow for the decoder's delay, so a remux needs them, unless they jump.
+    own = np.rint((np.array(stamps) - began) * rate)
+    table["pts"] = np.where(np.abs(own - table["pts"]) < _RUN_UP * rate, own, table["pts"])
     return AudioTrack(
         codec=codec,
         container=stream.container.format.name,

@@ -151,11 +151,10 @@ def _add_audio(output: OutputContainer, sound: AudioTrack) -> av.AudioStream:
 def _audio_packets(sound: AudioTrack, blob: Blob, stream: av.AudioStream) -> Iterator[av.Packet[Any]]:
     table, rate = PagedArray(blob, sound["table"], audio.ROW), sound["codec"]["rate"]
     rows = table.slice(0, len(table))
-    # Backwards, since the packets that only prime the decoder all end at 0.
-    times = -strictly_rising(-rows["pts"][::-1])[::-1] + round(sound["start"] * rate)
-    for time, length, data in zip(
-        times.tolist(), (rows["end"] - rows["pts"]).tolist(), blob.read(extents(rows)), strict=True
-    ):
+    times = strictly_rising(rows["pts"])
+    lengths = np.diff(times, append=max(rows["end"][-1], times[-1] + 1))
+    times += round(sound["start"] * rate)
+    for time, length, data in zip(times.tolist(), lengths.tolist(), blob.read(extents(rows)), strict=True):
         packet = make_packet(data)
         packet.stream, packet.pts, packet.dts, packet.duration = stream, time, time, length
         packet.time_base, packet.is_keyframe = Fraction(1, rate), True

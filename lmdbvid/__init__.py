@@ -8,9 +8,12 @@ from .errors import DamagedPackError, InputError, LMDBVidError, MediaError, Pack
 if TYPE_CHECKING:
     from .packing.annotate import annotate
     from .packing.pack import import_lmdb, pack
+    from .packing.shards import finish
     from .sources.item import Item
+    from .store.merge import merge
     from .store.store import Store
     from .store.unpack import unpack
+    from .store.verify import verify
     from .store.video import Video
     from .training.buckets import Buckets, BucketSampler
     from .training.crops import CenterCrop, Crop, RandomCrop, RandomResizedCrop, Resize
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from .training.sound import Audio
     from .training.weighted import WeightedSampler
     from .training.windows import Windows
+    from .viewer.show import show
 
 __version__ = "0.1.0"
 
@@ -29,9 +33,12 @@ __version__ = "0.1.0"
 _LAZY = {
     "packing.annotate": ["annotate"],
     "packing.pack": ["import_lmdb", "pack"],
+    "packing.shards": ["finish"],
     "sources.item": ["Item"],
+    "store.merge": ["merge"],
     "store.store": ["Store"],
     "store.unpack": ["unpack"],
+    "store.verify": ["verify"],
     "store.video": ["Video"],
     "training.buckets": ["BucketSampler", "Buckets"],
     "training.crops": ["CenterCrop", "Crop", "RandomCrop", "RandomResizedCrop", "Resize"],
@@ -43,6 +50,7 @@ _LAZY = {
     "training.sound": ["Audio"],
     "training.weighted": ["WeightedSampler"],
     "training.windows": ["Windows"],
+    "viewer.show": ["show"],
 }
 
 __all__ = [
@@ -71,9 +79,13 @@ __all__ = [
     "WeightedSampler",
     "Windows",
     "annotate",
+    "finish",
     "import_lmdb",
+    "merge",
     "pack",
+    "show",
     "unpack",
+    "verify",
 ]
 
 

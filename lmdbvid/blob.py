@@ -115,6 +115,11 @@ class PagedArray:
     def __len__(self) -> int:
         return self._stored["rows"]
 
+    def pieces(self) -> Iterator[NDArray[Any]]:
+        """All rows, a few megabytes at a time."""
+        step = max(1, READ_BYTES // self._dtype.itemsize)
+        return (self.slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
+
     def slice(self, start: int, stop: int) -> NDArray[Any]:
         if self._whole is not None:
             return self._whole[start:stop]

@@ -1,25 +1,17 @@
-"""What goes to the terminal."""
+"""Names as bytes, and on a terminal."""
 
 from __future__ import annotations
 
-import sys
-import threading
-from collections.abc import Callable
 
-from tqdm import tqdm
+def to_bytes(text: str) -> bytes:
+    """The bytes of a file name that are not UTF-8 stay as they were."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def from_bytes(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
 
 
 def printable(text: str) -> str:
     """With control characters and undecodable bytes escaped, so that a name cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-class Bar(tqdm):  # type: ignore[type-arg]
-    """A progress bar on stderr, if that is a terminal. `total` is only asked then."""
-
-    monitor_interval = 0  # or tqdm leaves a thread behind
-    _lock = threading.RLock()  # or it makes a semaphore, and fixes multiprocessing's start method
-
-    def __init__(self, title: str, wanted: bool, total: Callable[[], int | None], unit: str = "file") -> None:
-        shown = wanted and sys.stderr.isatty()
-        super().__init__(desc=title, total=total() if shown else None, unit=unit, disable=not shown)

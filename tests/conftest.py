@@ -1,6 +1,7 @@
 import io
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from lmdbvid import pack
@@ -12,6 +13,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import gc
 from fractions import Fraction
 
 import av
@@ -22,7 +23,14 @@ def with_sound(path, codec, rate=48000, video="libx264", delay=0.0, seconds=4):
         packets = []
         if video:
             source = av.open(
-                str(encode(path.with_name("silent.asf" if path.suffix == ".asf" else "silent.mkv"), video, frames=30 * seconds, size=(32, 32)))
+                str(
+                    encode(
+                        path.with_name("silent.asf" if path.suffix == ".asf" else "silent.mkv"),
+                        video,
+                        frames=30 * seconds,
+                        size=(32, 32),
+                    )
+                )
             )
             stream = output.add_stream_from_template(source.streams.video[0])
             packets = [p for p in source.demux() if p.size]
@@ -34,7 +42,7 @@ def with_sound(path, codec, rate=48000, video="libx264", delay=0.0, seconds=4):
             output.mux(packet)
         sound.codec_context.open(strict=False)
         size = sound.codec_context.frame_size or 1024
-        chunks = av.AudioResampler(sound.format, "stereo", rate, size)
+        chunks = av.AudioResampler(sound.format, "stereo", rate, size, threads=1)
         for piece in [*chunks.resample(frame), *chunks.resample(None), None]:
             output.mux(sound.encode(piece))
     return path
@@ -43,12 +51,13 @@ def with_sound(path, codec, rate=48000, video="libx264", delay=0.0, seconds=4):
 def plain_sound(path, rate, layout):
     """A decode of the whole, and when it starts after the first frame."""
     with av.open(str(path)) as container:
+        container.streams.best("audio").thread_count = 1
         frames = list(container.decode(container.streams.best("audio")))
     with av.open(str(path)) as container:
         for stream in container.streams.video:
             stream.thread_count = 1  # a threaded decoder hangs the next fork that collects it
         origin = next(container.decode(video=0)).time if container.streams.video else frames[0].time
-    resampler = av.AudioResampler("fltp", layout, rate)
+    resampler = av.AudioResampler("fltp", layout, rate, threads=1)
     pieces = [out.to_ndarray() for frame in [*frames, None] for out in resampler.resample(frame)]
     return np.concatenate(pieces, axis=1), frames[0].time - origin
 
@@ -123,6 +132,14 @@ def test_samples_have_their_clips_sound_or_silence(tmp_path):
     assert np.abs(batch["audio"][0].numpy() - sweep(48000, 4)[:, first : first + 24000]).max() < 1e-3
     assert not batch["audio"][1].any()
     assert not Store(pack(items, tmp_path / "b.lmdb", audio=False).path)["loud"].has_audio
+
+
+def test_reading_leaves_nothing_for_the_collector(tmp_path):
+    video = pack_one(with_sound(tmp_path / "a.mp4", "aac"))
+    video.read_audio(1, seconds=1), video.read([5], size=16)
+    gc.collect()
+    video.read_audio(1, seconds=1), video.read([5], size=16)
+    assert gc.collect() == 0
 
 
 def test_audio_files(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 
 from lmdbvid import InputError, PackError, Store, import_lmdb
 
+from .commands import cli
 from .media import image_bytes, picture
-from .test_pack import cli
 
 
 def old_lmdb(path, entries, subdir=True):

@@ -10,8 +10,8 @@ from lmdbvid.sources.lists.classes import read_classes
 from lmdbvid.sources.lists.listing import Listing
 from lmdbvid.sources.lists.row import ListOptions
 
+from .commands import cli
 from .media import encode, image_bytes, write
-from .test_pack import cli
 
 KEYS = ["run/a b.mp4", "run/é 2.mp4", "swim/c.mp4"]
 

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import numpy as np
 import psutil
@@ -25,6 +24,8 @@ from lmdbvid import (
 )
 from lmdbvid.media import read
 
+from .commands import until
+
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -43,14 +44,6 @@ def epochs(loader, count=2):
 def slots(pid="self"):
     with open(f"/proc/{pid}/maps") as maps:
         return {line.split()[4] for line in maps if "lmdbvid-batch" in line}
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return True
 
 
 def noisy(video, rng):

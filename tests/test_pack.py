@@ -5,17 +5,12 @@ import sys
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 from lmdbvid import InputError, Item, PackError, Store, pack, unpack
-from lmdbvid.cli import main
 from lmdbvid.sources import folder as folders
 
+from .commands import cli
 from .media import encode, image_bytes, pack_one, picture, plain_decode, psnr, write
-
-
-def cli(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 def test_classes_order_and_hidden_files(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from array import array
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO, TypedDict, cast
 import av
 import numpy as np
 from av.audio.codeccontext import AudioCodecContext
+from av.filter import Graph
 from numpy.typing import NDArray
 
 from ..blob import Blob, PagedArray, Spool, StoredArray, store_array
@@ -198,8 +200,12 @@ def _resample(
 ) -> NDArray[np.float32]:
     frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), "flt", layout)
     frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
-    resampler = av.AudioResampler("flt", new_layout, new_rate)
+    resampler = av.AudioResampler("flt", new_layout, new_rate, threads=1)  # threads would hang a forked child
     frames = [*resampler.resample(frame), *resampler.resample(None)]
+    # PyAV's filter graph and its filters refer to each other, so its buffers would wait for the collector.
+    for filters in gc.get_referents(*(g for g in gc.get_referents(resampler) if isinstance(g, Graph))):
+        if isinstance(filters, dict | list):
+            filters.clear()
     return _join(map(_to_float, frames), _channels(new_layout))
 
 

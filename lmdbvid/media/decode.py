@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import av
@@ -12,12 +12,15 @@ import numpy as np
 import xxhash
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from av.video.codeccontext import VideoCodecContext
+from numpy.typing import NDArray
 
 from ..blob import Blob, Bytes
 from ..errors import MediaError
 from .convert import to_rgb
 from .plan import Run
 from .track import KEYFRAME, MAX_PIXELS, Codec
+
+Opener = Callable[[Codec], VideoCodecContext]
 
 _thread = threading.local()
 _GAP = 256 << 10  # dropped packets up to this size are read over, which beats a second read
@@ -35,9 +38,9 @@ def configure(context: VideoCodecContext, codec: Codec) -> None:
     context.colorspace, context.color_range, context.color_primaries, context.color_trc = codec["color"]
 
 
-def open_decoder(codec: Codec, **keywords: Any) -> VideoCodecContext:
+def open_decoder(codec: Codec, hwaccel: Any = None) -> VideoCodecContext:
     try:
-        context = cast(VideoCodecContext, av.CodecContext.create(codec["decoder"], "r", **keywords))
+        context = cast(VideoCodecContext, av.CodecContext.create(codec["decoder"], "r", hwaccel))
     except ValueError:
         raise MediaError(f"this PyAV has no {codec['decoder']} decoder; install PyAV's own wheel") from None
     context.thread_count = 1  # samples run in parallel instead, and a threaded decoder hangs after a fork
@@ -47,21 +50,22 @@ def open_decoder(codec: Codec, **keywords: Any) -> VideoCodecContext:
 
 
 @contextlib.contextmanager
-def decoder(codec: Codec, *, reuse: bool) -> Iterator[VideoCodecContext]:
+def decoder(codec: Codec, opener: Opener, *, reuse: bool) -> Iterator[VideoCodecContext]:
     """A decoder that has seen nothing. With `reuse` it may be this thread's last one, flushed.
 
     That keeps its frame buffers, but also any parameter sets from earlier packets. So it is only for streams
     that we encoded, whose parameters are all in `codec`.
     """
     if not reuse:
-        yield open_decoder(codec)
+        yield opener(codec)
         return
     before, context = _thread.__dict__.pop("idle", (None, None))
-    if before != codec:
-        context = open_decoder(codec)
+    if before != (codec, opener):
+        del context  # first, so that a thread never has two
+        context = opener(codec)
     yield context
     context.flush_buffers()
-    _thread.idle = (codec, context)
+    _thread.idle = ((codec, opener), context)
 
 
 def make_packet(data: Bytes, side_data: dict[str, bytes] | None = None) -> av.Packet[Any]:
@@ -105,12 +109,21 @@ def decode_run(
 def frame_hash(frame: av.VideoFrame) -> int:
     """Of all that decides the frame's RGB pixels, and none of its padding."""
     layout, planes = frame.format, frame.planes
-    digest = xxhash.xxh3_64(f"{layout.name} {frame.colorspace} {frame.color_range}".encode())
     if layout.is_planar and len(planes) == len(layout.components) and planes[0].line_size > 0:
         sample_bytes = (layout.components[0].bits + 7) // 8
-        for plane in planes:
-            rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)
-            digest.update(np.ascontiguousarray(rows[:, : plane.width * sample_bytes]).data)
+        arrays = [
+            np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[
+                :, : plane.width * sample_bytes
+            ]
+            for plane in planes
+        ]
     else:
-        digest.update(np.ascontiguousarray(to_rgb(frame, (frame.height, frame.width))).data)
+        arrays = [to_rgb(frame, (frame.height, frame.width))]
+    return planes_hash(layout.name, frame.colorspace, frame.color_range, arrays)
+
+
+def planes_hash(layout: str, matrix: int, color_range: int, planes: Iterable[NDArray[np.uint8]]) -> int:
+    digest = xxhash.xxh3_64(f"{layout} {matrix} {color_range}".encode())
+    for plane in planes:
+        digest.update(np.ascontiguousarray(plane).data)
     return digest.intdigest() & 0xFFFFFFFF

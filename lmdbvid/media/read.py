@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import numpy as np
+from av import VideoFrame
 from numpy.typing import NDArray
 
 from ..blob import Blob, Bytes, PagedArray
 from ..errors import MediaError
 from . import images, jpeg
 from .convert import Converter, Picture, View
-from .decode import decode_run, decoder
+from .decode import Opener, decode_run, decoder, open_decoder
 from .plan import Run, plan, unhurried
 from .track import Track, extents
 
@@ -55,15 +56,14 @@ def pictures(
         yield from zip(indices.tolist(), (_still(data, uses) for data in files), strict=True)
     elif track["kind"] == "animation":
         wanted = set(indices.tolist())
-        frames = images.animation(next(blob.read(extents(table.slice(0, 1)))), max(wanted) + 1)
-        yield from ((index, pixels) for index, (pixels, _) in enumerate(frames) if index in wanted)
+        shown = images.animation(next(blob.read(extents(table.slice(0, 1)))), max(wanted) + 1)
+        yield from ((index, pixels) for index, (pixels, _) in enumerate(shown) if index in wanted)
     else:
-        for run in plan(table, indices):
-            yield from _decode(track, table, blob, run)
+        yield from frames(track, table, blob, indices)
 
 
 def _still(data: Bytes, uses: list[Converter]) -> Picture:
-    if all(use.approximate for use in uses):
+    if uses and all(use.approximate for use in uses):
         top, bottom = min(use.box[0] for use in uses), max(use.box[0] + use.box[2] for use in uses)
         reduction = min(min(use.box[2] / use.size[0], use.box[3] / use.size[1]) for use in uses)
         if band := jpeg.decode_band(data, uses[0].shape, top, bottom, reduction):
@@ -71,12 +71,22 @@ def _still(data: Bytes, uses: list[Converter]) -> Picture:
     return images.decode(data)
 
 
-def _decode(track: Track, table: PagedArray, blob: Blob, run: Run) -> Iterator[tuple[int, Picture]]:
+def frames(
+    track: Track, table: PagedArray, blob: Blob, indices: NDArray[np.int64], opener: Opener = open_decoder
+) -> Iterator[tuple[int, VideoFrame]]:
+    """`pictures`, for a track of codec packets."""
+    for run in plan(table, indices):
+        yield from _decode(track, table, blob, run, opener)
+
+
+def _decode(
+    track: Track, table: PagedArray, blob: Blob, run: Run, opener: Opener
+) -> Iterator[tuple[int, VideoFrame]]:
     codec, missing = track["codec"], dict(run.wanted)
     for patient in (False, True):
         if patient:
             run = unhurried(table, run, missing)
-        with decoder(codec, reuse=track["origin"] == "transcoded") as context:
+        with decoder(codec, opener, reuse=track["origin"] == "transcoded") as context:
             for index, frame in decode_run(context, codec, blob, run):
                 del missing[cast(int, frame.pts)]
                 yield index, frame

@@ -5,18 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..errors import InputError
 from ..sources.lists.classes import read_classes
 from ..sources.lists.listing import Listing
 from ..sources.lists.row import ListOptions
 from ..storage import manifest
-from ..storage.format import ITEM_ROW
 from ..storage.snapshot import DEFAULT_SPLIT, Snapshot
-from ..storage.writer import Writer
 from .report import SplitReport, split_report
-from .splits import BoundSplit
+from .splits import bind, write_alone
 from .workspace import workspace
 
 Classes = Sequence[str] | str | os.PathLike[str] | None
@@ -49,7 +46,7 @@ def annotate(
     ):
         snapshot = Snapshot(folder)
         listing.number_classes(snapshot.class_lists())
-        manifest.publish_added(folder, [write_splits(work, [bind(check_name(split), listing, snapshot)])])
+        manifest.publish_added(folder, write_alone(work, [bind(check_name(split), listing, snapshot)])[0])
     return split_report(Snapshot(folder), split)
 
 
@@ -63,22 +60,3 @@ def check_name(split: str) -> str:
     if not isinstance(split, str) or not split:
         raise InputError(f"A split's name must be a string that is not empty, not {split!r}.")
     return split
-
-
-def bind(name: str, listing: Listing, snapshot: Snapshot) -> BoundSplit:
-    if not listing.matched:
-        listing.match(snapshot.keys())
-    listing.locate(snapshot.keys())
-    return BoundSplit(name, listing, snapshot.blob)
-
-
-def write_splits(work: Path, splits: list[BoundSplit]) -> Path:
-    """A sealed file that holds splits and no items."""
-    path = work / "splits.draft"
-    path.unlink(missing_ok=True)
-    with contextlib.closing(Writer(str(path))) as writer:
-        writer.add_table("items", ITEM_ROW, [])
-        for split in splits:
-            split.write(writer)
-        writer.seal(classes=[], about={})
-    return path

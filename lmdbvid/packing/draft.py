@@ -19,6 +19,7 @@ from ..errors import InputError, PackError
 from ..sources.item import Skipped
 from ..storage.format import ITEM_ROW, NOTE_ROW, Header, dumps, loads, name_hash
 from ..storage.writer import Writer
+from ..text import from_bytes, to_bytes
 from .job import Packed
 
 _CHECKPOINT_SECONDS = 2.0
@@ -33,14 +34,6 @@ CREATE TABLE skipped (place INTEGER, note BLOB);
 DROP TABLE IF EXISTS final;
 UPDATE item SET place = NULL;
 """
-
-
-def _raw(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode("utf-8", "surrogateescape")
 
 
 class Draft:
@@ -80,7 +73,7 @@ class Draft:
 
     def claim(self, key: str, label: int | str | None, fingerprint: int) -> bool | None:
         """Give a key the next place, and say whether it still needs packing; None if it has a place."""
-        raw, stored = _raw(key), _raw(label) if isinstance(label, str) else label
+        raw, stored = to_bytes(key), to_bytes(label) if isinstance(label, str) else label
         self._place += 1
         values = [raw, self._place, stored, fingerprint]
         if self._db.execute("INSERT OR IGNORE INTO item VALUES (?, ?, ?, ?, NULL)", values).rowcount:
@@ -96,14 +89,15 @@ class Draft:
 
     def add(self, key: str, packed: Packed, pieces: Iterable[bytes]) -> None:
         row = dumps([self.writer.append(pieces), *packed])
-        self._db.execute("UPDATE item SET row = ? WHERE key = ?", [row, _raw(key)])
+        self._db.execute("UPDATE item SET row = ? WHERE key = ?", [row, to_bytes(key)])
         if time.monotonic() - self._checkpointed > _CHECKPOINT_SECONDS:
             self._checkpoint()
 
     def fail(self, key: str, reason: str) -> None:
         """List a claimed key as skipped, in its place."""
         self._db.execute(
-            "INSERT INTO skipped SELECT place, ? FROM item WHERE key = ?", [dumps([key, reason]), _raw(key)]
+            "INSERT INTO skipped SELECT place, ? FROM item WHERE key = ?",
+            [dumps([key, reason]), to_bytes(key)],
         )
 
     def skip(self, key: str, reason: str) -> None:
@@ -125,27 +119,25 @@ class Draft:
         )
 
     def _class_names(self, known: list[str]) -> list[str]:
-        """`known`, followed by the names that only labels have."""
-        names = "SELECT DISTINCT label FROM item WHERE place AND typeof(label) = 'blob'"
-        found = sorted({_text(name) for (name,) in self._db.execute(names)} - set(known))
-        number = self._db.execute(
+        names = self._db.execute("SELECT DISTINCT label FROM item WHERE place AND typeof(label) = 'blob'")
+        numbered = self._db.execute(
             "SELECT key FROM item WHERE place AND typeof(label) = 'integer' AND label >= 0"
         ).fetchone()
-        if found and number and not known:
-            raise InputError(
-                f"Item {_text(number[0])!r} has a number as its label, and others have names such as "
-                f"{found[0]!r}. Use one kind, or pass classes= to say which name has which number."
-            )
-        return [*known, *found]
+        return number_classes(
+            known, {from_bytes(name) for (name,) in names}, numbered and from_bytes(numbered[0])
+        )
 
     def _write_catalogue(self, classes: list[str]) -> None:
         self._checkpoint()
-        self._db.create_function("name_hash", 1, lambda raw: name_hash(_text(raw)))
+        self._db.create_function("name_hash", 1, lambda raw: name_hash(from_bytes(raw)))
         self._db.execute(
             "CREATE TABLE final AS SELECT key, label, row FROM item "
             "WHERE place AND row IS NOT NULL ORDER BY place"
         )
-        numbers: dict[Any, int] = {None: -1, **{_raw(name): number for number, name in enumerate(classes)}}
+        numbers: dict[Any, int] = {
+            None: -1,
+            **{to_bytes(name): number for number, name in enumerate(classes)},
+        }
         rows = (
             (*location, numbers.get(label, label), *columns)
             for label, row in self._db.execute("SELECT label, row FROM final ORDER BY rowid")
@@ -154,16 +146,21 @@ class Draft:
         self.writer.add_table("items", ITEM_ROW, rows)
         self.writer.add_table("skipped", NOTE_ROW, map(self.writer.append_record, self.skipped()))
         self.writer.add_keys(
-            (_text(key) for (key,) in self._db.execute("SELECT key FROM final ORDER BY rowid")),
+            (from_bytes(key) for (key,) in self._db.execute("SELECT key FROM final ORDER BY rowid")),
             self._db.execute("SELECT name_hash(key), rowid - 1 FROM final ORDER BY 1, 2"),
         )
 
-    def seal(self, classes: list[str], *, replaces: str | None = None, **about: Any) -> Header:
-        """`classes` have their numbers already; other names come after them."""
+    def seal(
+        self, classes: list[str], *, replaces: str | None = None, shard: bool = False, **about: Any
+    ) -> Header:
+        """`classes` have their numbers already; other names come after them.
+
+        A shard leaves them to the manifest, or a reader would hold them once for each.
+        """
         classes = self._class_names(classes)
         self._write_catalogue(classes)
         about |= {"options": self._options, "lmdbvid": __version__, "ffmpeg": av.ffmpeg_version_info}
-        header = self.writer.seal(classes=classes, about=about, replaces=replaces)
+        header = self.writer.seal(classes=[] if shard else classes, about=about, replaces=replaces)
         self.close()
         return header
 
@@ -179,6 +176,17 @@ class Draft:
     def _remove_journal(self) -> None:
         for suffix in ("", "-journal"):
             Path(f"{self._journal}{suffix}").unlink(missing_ok=True)
+
+
+def number_classes(known: list[str], names: set[str], numbered: str | None) -> list[str]:
+    """`known`, followed by the other `names`. `numbered` is any key whose label is a number."""
+    found = sorted(names.difference(known))
+    if found and numbered and not known:
+        raise InputError(
+            f"Item {numbered!r} has a number as its label, and others have names such as {found[0]!r}. "
+            "Use one kind, or pass classes= to say which name has which number."
+        )
+    return [*known, *found]
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> str:

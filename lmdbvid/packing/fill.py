@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..media.ingest import Settings
+from ..progress import Bar
 from ..sources.item import Item, Skipped
-from ..text import Bar, printable
+from ..text import printable
 from .draft import Draft
 from .job import Job, Packed, fingerprint, job_of, label_of
 from .pool import run_jobs
@@ -47,6 +48,10 @@ def fill(
         )
 
 
+def skip_line(key: str, reason: str) -> str:
+    return printable(f"skipped {key}: {reason}")
+
+
 class _Filler:
     def __init__(self, draft: Draft, bar: Bar, announce: bool) -> None:
         self._draft, self._bar, self._announce = draft, bar, announce
@@ -76,5 +81,5 @@ class _Filler:
 
     def _show(self, key: str, reason: str) -> None:
         if self._announce:
-            self._bar.write(printable(f"skipped {key}: {reason}"), file=sys.stderr)
+            self._bar.write(skip_line(key, reason), file=sys.stderr)
         self._bar.update()

@@ -19,10 +19,11 @@ from ..sources.legacy import LegacyLMDB
 from ..sources.lists.row import ListOptions
 from ..sources.selection import Selection
 from ..storage.snapshot import DEFAULT_SPLIT, Snapshot
-from . import local
+from . import cluster, local
 from .annotate import Classes, check_name, class_list
 from .fill import Run
 from .report import PackReport, report
+from .shards import MAX_SHARDS, Shard, pack_part
 from .workspace import check_replaceable, is_vacant
 
 
@@ -49,6 +50,9 @@ def pack(
     strict: bool = False,
     overwrite: bool = False,
     append: bool = False,
+    part: str | None = None,
+    scheduler: str | None = None,
+    shards: int | None = None,
     workers: int | None = None,
     progress: bool = True,
 ) -> PackReport:
@@ -71,13 +75,21 @@ def pack(
         strict: Raise at the end if anything was skipped. The pack is written all the same.
         overwrite: Replace an existing pack, once the new one is complete.
         append: Add the keys that an existing pack lacks. Running readers keep what they opened.
-        workers: Processes; by default one per core.
+        part: Such as "3/64": pack that slice alone, counted from 0. `finish` publishes them all.
+        scheduler: The address of a Dask scheduler, whose workers see the same paths: pack there.
+        shards: With `scheduler`, how many files to write; by default 4 for each of the cluster's threads.
+        workers: Processes; by default one per core, and one for each thread of a cluster.
         progress: List skipped files on stderr, with a progress bar if that is a terminal.
     """
     if append and overwrite:
         raise InputError("Pass --append or --overwrite, not both.")
     if audio_files and not audio:
         raise InputError("Pass --audio-files or --no-audio, not both.")
+    if sum([append, part is not None, scheduler is not None]) > 1:
+        raise InputError("Pass only one of --append, --part and --scheduler. `lmdbvid merge` joins packs.")
+    if shards is not None and (scheduler is None or checks.whole("shards", shards) > MAX_SHARDS):
+        raise InputError(f"--shards needs --scheduler, and can be at most {MAX_SHARDS:,}.")
+    shard = None if part is None else Shard.parse(part)
     checks.optional(checks.whole, workers=workers)
     settings = Settings(
         transcode=_transcode(transcode, short_side, fps, crf),
@@ -87,7 +99,8 @@ def pack(
         audio=audio,
         audio_files=audio_files,
     )
-    run, output = Run(settings, workers or cores(), progress, overwrite), Path(os.path.realpath(output))
+    run = Run(settings, workers or (1 if scheduler else cores()), progress, overwrite)
+    output = Path(os.path.realpath(output))
     check_replaceable(output, overwrite=True)  # before anything is created inside it
     append = append and not is_vacant(output)
     selection = Selection(
@@ -101,13 +114,19 @@ def pack(
         exclude=str(output),
     )
     with contextlib.closing(selection):
-        notes = (local.append if append else local.create)(selection, output, run)
+        if shard:
+            result = pack_part(selection, output, run, shard)
+        else:
+            if scheduler is not None:
+                notes = cluster.create(selection, output, run, scheduler, shards)
+            else:
+                notes = (local.append if append else local.create)(selection, output, run)
+            result = report(Snapshot(output), notes, list(selection.listings))
     if selection.folder and selection.folder.looks_like_frames and not selection.listings:
-        notes.append(
+        result.notes.append(
             f"{selection.folder.looks_like_frames!r} looks like a folder of frames, and each became an "
             "image. With --frame-folders, each such folder is one video."
         )
-    result = report(output, notes, list(selection.listings))
     if short_side and not transcode and result.videos:
         result.notes.insert(0, "--short-side shrinks videos only with --transcode; they kept their size.")
     if strict and (lost := result.num_skipped + sum(split.rows_without_file for split in result.splits)):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ..sources.item import Skipped
+from ..spill import Spill
 from ..storage.snapshot import Snapshot
 from ..storage.summary import summarize
 
@@ -41,11 +42,12 @@ class PackReport:
     num_skipped: int
     splits: list[SplitReport]
     notes: list[str]
+    _skipped: Spill[tuple[str, str]] = field(repr=False, compare=False)
 
     @cached_property
     def skipped(self) -> list[Skipped]:
         """(key, reason) of each file that was left out."""
-        return [Skipped(*note) for note in Snapshot(self.path).skipped()]
+        return [Skipped(*note) for note in self._skipped]
 
     def __str__(self) -> str:
         counts = (
@@ -57,11 +59,17 @@ class PackReport:
         return "\n".join([head, *map(str, self.splits), *(f"note: {note}" for note in self.notes)])
 
 
-def report(path: Path, notes: list[str], splits: list[str]) -> PackReport:
-    snapshot = Snapshot(path)
+def report(
+    snapshot: Snapshot, notes: list[str], splits: list[str], *, path: Path | None = None
+) -> PackReport:
     info = summarize(snapshot)
-    counts = (info[name] for name in ("videos", "images", "audio_files", "bytes", "num_skipped"))
-    return PackReport(path, *counts, [split_report(snapshot, name) for name in splits], notes + info["notes"])  # type: ignore[call-arg]
+    return PackReport(
+        path=path or snapshot.path,
+        splits=[split_report(snapshot, name) for name in splits],
+        notes=notes + info["notes"],
+        _skipped=Spill(snapshot.skipped()),
+        **{name: info[name] for name in ("videos", "images", "audio_files", "bytes", "num_skipped")},
+    )
 
 
 def split_report(snapshot: Snapshot, name: str) -> SplitReport:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import pickle
-import tempfile
-from collections.abc import Callable, Iterator
+import contextlib
+import itertools
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,62 +13,79 @@ from ..errors import InputError
 from ..media import track as tracks
 from ..sources.lists.listing import Listing
 from ..sources.lists.row import Span
-from ..storage.format import NOTE_ROW, SPLIT_ROW
+from ..spill import Spill
+from ..storage.format import ITEM_ROW, NOTE_ROW, SPLIT_ROW, Header
 from ..storage.manifest import SPLIT_PREFIX, UNMATCHED_PREFIX
 from ..storage.reader import StoredBlob
+from ..storage.snapshot import Snapshot
 from ..storage.writer import Writer
 
 
-class BoundSplit:
-    """A matched list whose spans are resolved to frames. It no longer needs the pack to be open."""
+class StagedSplit:
+    """A split whose rows are ready to be written. It no longer needs the pack to be open."""
 
-    def __init__(self, name: str, listing: Listing, blob_of: Callable[[int], StoredBlob]) -> None:
-        self.name, self._listing = name, listing
-        self._rows, self._lost = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
-        count, example = 0, ""
-        for item, row in listing.rows():
-            place = "no file in the pack has this name" if item is None else _place(blob_of(item), row.span)
-            if isinstance(place, str):
-                pickle.dump([row.names[-1], f"{row.where}: {place}"], self._lost)
-                example = example or f"{row.where}, {row.names[-1]!r}: {place}"
-            else:
-                fields = {**row.fields, "span": row.span[:2]} if row.span and not place[1] else row.fields
-                pickle.dump((fields, (item, row.labels[0] if row.labels else -1, *place)), self._rows)
-                count += 1
-        if not count:
-            self._rows.close(), self._lost.close()  # type: ignore[func-returns-value]
-            raise InputError(
-                f"{listing.path}, read as {listing.kind}: no row fits a file. For one, {example}."
-            )
+    def __init__(self, name: str, **about: Any) -> None:
+        self.name, self.about = name, about
+        self.rows: Spill[tuple[dict[str, Any], tuple[Any, ...]]] = Spill()  # fields, SPLIT_ROW from `item` on
+        self.rows_without_file: Spill[list[str]] = Spill()  # name, reason
+        self.files_without_row: Spill[list[str]] = Spill()
 
     def write(self, writer: Writer) -> None:
-        listing, counts = self._listing, {"rows_without_file": 0, "files_without_row": 0}
-
-        def notes() -> Iterator[Any]:
-            for note in _replay(self._lost):
-                counts["rows_without_file"] += 1
-                yield note
-            for key in listing.unlisted():
-                counts["files_without_row"] += 1
-                yield [key, "no row names this file"]
-
-        writer.add_table(UNMATCHED_PREFIX + self.name, NOTE_ROW, map(writer.append_record, notes()))
-        rows = ((*writer.append_record(fields), *columns) for fields, columns in _replay(self._rows))
-        about = {
-            "classes": listing.classes,
-            "fields": listing.fields,
-            "recognised": listing.kind,
-            "notes": listing.notes,
-        }
-        writer.add_table(SPLIT_PREFIX + self.name, SPLIT_ROW, rows, **about, **counts)
+        notes = itertools.chain(self.rows_without_file, self.files_without_row)
+        writer.add_table(UNMATCHED_PREFIX + self.name, NOTE_ROW, map(writer.append_record, notes))
+        writer.add_table(
+            SPLIT_PREFIX + self.name,
+            SPLIT_ROW,
+            ((*writer.append_record(fields), *columns) for fields, columns in self.rows),
+            rows_without_file=len(self.rows_without_file),
+            files_without_row=len(self.files_without_row),
+            **self.about,
+        )
 
 
-def _replay(file: Any) -> Iterator[Any]:
-    with file:
-        size = file.tell()
-        file.seek(0)
-        while file.tell() < size:
-            yield pickle.load(file)
+def bind(name: str, listing: Listing, snapshot: Snapshot) -> StagedSplit:
+    """Find each row's item, and the frames of its span."""
+    if not listing.matched:
+        listing.match(snapshot.keys())
+    listing.locate(snapshot.keys())
+    split = StagedSplit(
+        name, classes=listing.classes, fields=listing.fields, recognised=listing.kind, notes=listing.notes
+    )
+    for item, row in listing.rows():
+        place = "no file in the pack has this name" if item is None else _place(snapshot.blob(item), row.span)
+        if isinstance(place, str):
+            split.rows_without_file.append([row.names[-1], f"{row.where}: {place}"])
+        else:
+            fields = {**row.fields, "span": row.span[:2]} if row.span and not place[1] else row.fields
+            split.rows.append((fields, (item, row.labels[0] if row.labels else -1, *place)))
+    if not split.rows:
+        example, why = next(iter(split.rows_without_file))
+        raise InputError(
+            f"{listing.path}, read as {listing.kind}: no row fits a file. For {example!r}, {why}."
+        )
+    for key in listing.unlisted():
+        split.files_without_row.append([key, "no row names this file"])
+    return split
+
+
+def write_alone(work: Path, splits: list[StagedSplit]) -> tuple[Path, Header]:
+    """A sealed file that holds splits and no items."""
+    path = work / "splits.draft"
+    path.unlink(missing_ok=True)
+    with contextlib.closing(Writer(str(path))) as writer:
+        writer.add_table("items", ITEM_ROW, [])
+        for split in splits:
+            split.write(writer)
+        return path, writer.seal(classes=[], about={})
+
+
+def write_into(path: Path, header: Header, splits: list[StagedSplit]) -> None:
+    """Add splits to a file that is sealed, but not yet published."""
+    if splits:
+        with contextlib.closing(Writer.reopen(str(path), header)) as writer:
+            for split in splits:
+                split.write(writer)
+            writer.seal(classes=header["classes"], about=header["about"], replaces=header["replaces"])
 
 
 def _place(blob: StoredBlob, span: Span | None) -> tuple[Any, ...] | str:

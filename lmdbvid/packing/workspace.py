@@ -16,14 +16,16 @@ from ..errors import PackError
 from ..storage import manifest
 from ..storage.format import WORK_FOLDER
 
+RECEIPT = ".done"  # the suffix of what a sealed shard leaves for `finish`
+
 
 def is_vacant(output: Path) -> bool:
     """Whether nothing is at `output` but, perhaps, an unfinished pack."""
     if not output.is_dir():
         return not output.exists()
-    return all(
-        name == WORK_FOLDER or name.startswith(".") or name == "lost+found" for name in os.listdir(output)
-    )
+    names = {name for name in os.listdir(output) if not name.startswith(".")} - {"lost+found"}
+    # Shards are moved in just before the manifest that publishes them.
+    return all(name == WORK_FOLDER or (WORK_FOLDER in names and manifest.is_added(name)) for name in names)
 
 
 def check_replaceable(output: Path, *, overwrite: bool) -> None:
@@ -41,19 +43,23 @@ def check_replaceable(output: Path, *, overwrite: bool) -> None:
 
 
 @contextlib.contextmanager
-def workspace(output: Path) -> Iterator[Path]:
-    """The work folder, ours alone. It is removed at the end unless it holds a file to carry on with."""
+def workspace(output: Path, *, shared: bool = False, wait: bool = False) -> Iterator[Path]:
+    """The work folder: ours alone, or `shared` among the packers of shards.
+
+    If it is ours alone, it is removed at the end unless it holds a draft to carry on with.
+    """
     work, existed = output / WORK_FOLDER, output.exists()
     try:
-        if work.is_dir() and not (work / "lock").exists() and any(work.iterdir()):
+        if work.is_dir() and any(work.iterdir()) and not (work / "lock").exists():
             raise PackError(f"{work} was not made by lmdbvid, and is in the way. Choose another output path.")
         work.mkdir(parents=True, exist_ok=True)
-        with locked(work / "lock", f"Another process is writing {output}. Wait for it, or stop it first."):
+        with locked(work / "lock", str(output), shared=shared, wait=wait):
             try:
                 yield work
             finally:
-                if not any(work.glob("*.mdb")):
-                    _clear(work)
+                if not shared and not any(work.glob("*.mdb")) and not any(work.glob(f"*{RECEIPT}")):
+                    drop_drafts(work)
+                    shutil.rmtree(work, ignore_errors=True)
                     if not existed and not any(output.iterdir()):
                         output.rmdir()
     except (OSError, lmdb.Error, sqlite3.Error) as error:
@@ -65,23 +71,27 @@ def workspace(output: Path) -> Iterator[Path]:
         ) from error
 
 
-def _clear(work: Path) -> None:
+def drop_drafts(work: Path) -> None:
     for path in work.iterdir():
-        if path.name != "lock":  # last, so that a folder with anything in it is known to be ours
+        if path.name != "lock":  # it goes last, so that a folder with anything in it is known to be ours
             path.unlink()
-    shutil.rmtree(work, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def locked(path: Path, refusal: str) -> Iterator[None]:
+def locked(path: Path, what: str, *, shared: bool = False, wait: bool = False) -> Iterator[None]:
     """A lock that the kernel releases however its holder ends."""
-    with open(path, "ab") as file:
+    refusal = PackError(f"Another process is writing {what}. Wait for it, or stop it first.")
+    with open(path, "a+b") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
-            raise PackError(refusal) from None
+            raise refusal from None
         except OSError:
             pass  # a file system without locks
         if not path.exists() or not os.path.samestat(path.stat(), os.fstat(file.fileno())):
-            raise PackError(refusal)  # its holder finished between our open and our lock
-        yield
+            raise refusal  # its holder finished between our open and our lock
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if a forked child has the file too

@@ -5,15 +5,14 @@ from __future__ import annotations
 import heapq
 import itertools
 import os
-import pickle
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import IO
 
+from ..compat import batched
 from ..errors import InputError
 from ..media.images import sniff
+from ..spill import Spill
 from .item import Item, Skipped
 
 _SYSTEM = {
@@ -173,16 +172,5 @@ def _sorted(values: Iterable[tuple[bool, str]]) -> Iterator[tuple[bool, str]]:
     values = iter(values)
     runs = []
     while len(run := sorted(itertools.islice(values, _SORT_IN_MEMORY))) == _SORT_IN_MEMORY:
-        file = tempfile.TemporaryFile()  # noqa: SIM115 - `_replay` closes it
-        for start in range(0, len(run), 1000):
-            pickle.dump(run[start : start + 1000], file)
-        runs.append(_replay(file))
+        runs.append(itertools.chain.from_iterable(Spill(batched(run, 1000))))
     return heapq.merge(*runs, run)
-
-
-def _replay(file: IO[bytes]) -> Iterator[tuple[bool, str]]:
-    with file:
-        size = file.tell()
-        file.seek(0)
-        while file.tell() < size:
-            yield from pickle.load(file)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sized
+from typing import Any
 
 from .folder import Folder
 from .item import Item, Skipped
@@ -47,6 +48,21 @@ class Selection:
         self.classes = (
             classes or listed or (self.folder.classes() if self.folder and not self._labelled else [])
         )
+        self.recipe: dict[str, Any] | None = None  # from which another process can read the lists again
+        if self.listings:
+            self.recipe = {
+                "source": self.folder.root if self.folder else [],
+                "annotations": {split: os.path.abspath(path) for split, path in annotations.items()},
+                "options": dataclasses.asdict(options),
+                "classes": classes,
+                "default_split": default_split,
+                "frame_folders": frame_folders,
+            }
+
+    @classmethod
+    def from_recipe(cls, recipe: dict[str, Any], *, exclude: str) -> Selection:
+        arguments: dict[str, Any] = recipe | {"options": ListOptions(**recipe["options"])}
+        return cls(**arguments, known_classes=[], exclude=exclude)
 
     def __iter__(self) -> Iterator[Item | Skipped]:
         lists = {os.path.abspath(listing.path) for listing in self.listings.values()}
@@ -65,13 +81,9 @@ class Selection:
 
     def count(self) -> int | None:
         """How many items there will be, if that can be known without using them up."""
-        return (
-            len(self._source)
-            if isinstance(self._source, Sized)
-            else sum(1 for _ in self)
-            if self.folder
-            else None
-        )
+        if self.folder:
+            return sum(1 for _ in self)
+        return len(self._source) if isinstance(self._source, Sized) else None
 
     def close(self) -> None:
         for listing in self.listings.values():

@@ -11,6 +11,7 @@ import xxhash
 
 from ..blob import Bytes, checksum
 from ..errors import PackError
+from ..text import to_bytes
 
 VERSION = 1
 FEATURES: frozenset[str] = frozenset()  # additions within this version that this reader knows
@@ -92,6 +93,7 @@ class Header(TypedDict):
     replaces: str | None
     chunks: int
     videos: int
+    key_range: list[str]
     classes: list[str]
     tables: dict[str, TableInfo]
     about: dict[str, Any]
@@ -103,7 +105,7 @@ def key(kind: Kind, a: int = 0, b: int = 0) -> bytes:
 
 
 def name_hash(name: str) -> int:
-    return xxhash.xxh3_64_intdigest(name.encode("utf-8", "surrogateescape")) >> 1
+    return xxhash.xxh3_64_intdigest(to_bytes(name)) >> 1
 
 
 def dumps(value: Any) -> bytes:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
-from collections.abc import Callable
+import uuid
 from pathlib import Path
 from typing import TypedDict
 
@@ -21,6 +22,7 @@ class Part(TypedDict):
     id: str
     items: int
     videos: int
+    key_range: list[str]
 
 
 class Manifest(TypedDict):
@@ -33,7 +35,10 @@ class Manifest(TypedDict):
 
 
 def part_of(file: str, header: Header) -> Part:
-    return Part(file=file, id=header["id"], items=header["tables"]["items"]["rows"], videos=header["videos"])
+    items = header["tables"]["items"]["rows"]
+    return Part(
+        file=file, id=header["id"], items=items, videos=header["videos"], key_range=header["key_range"]
+    )
 
 
 def splits_of(file: str, header: Header) -> dict[str, Part]:
@@ -85,7 +90,7 @@ def _not_a_pack(folder: Path) -> PackError:
     if (folder / WORK_FOLDER).is_dir() and not (folder / DATA_FILE).exists():
         return PackError(
             f"{folder} is an unfinished pack: its packer is still running, or was stopped. "
-            "The same `lmdbvid pack` command carries on with it."
+            "The same `lmdbvid pack` command carries on with it; after --part, run `lmdbvid finish`."
         )
     if any(folder.glob(_ADDED_FILES)):
         return DamagedPackError(f"{folder} has lost its {MANIFEST_FILE}. Copy the whole folder again.")
@@ -93,11 +98,17 @@ def _not_a_pack(folder: Path) -> PackError:
 
 
 def save(folder: Path, manifest: Manifest) -> None:
-    draft = folder / WORK_FOLDER / MANIFEST_FILE
+    write(folder / MANIFEST_FILE, seal(b"manifest", manifest), work=folder / WORK_FOLDER)
+
+
+def write(path: Path, data: bytes, *, work: Path) -> None:
+    """Durably, and all at once."""
+    draft = work / f"{path.name}.new"
     with open(draft, "wb") as file:
-        file.write(seal(b"manifest", manifest))
+        file.write(data)
+        file.flush()
         os.fsync(file.fileno())
-    move(draft, folder / MANIFEST_FILE)
+    move(draft, path)
 
 
 def move(source: Path, target: Path) -> None:
@@ -119,28 +130,56 @@ def current_id(folder: Path) -> str | None:
     return manifest["id"] if manifest else None
 
 
+def lists_part(folder: Path, part: Part) -> bool:
+    manifest = _read(folder / MANIFEST_FILE)
+    return bool(manifest and any(other["id"] == part["id"] for other in manifest["parts"]))
+
+
+def added_name(identity: str) -> str:
+    return _ADDED_FILES.replace("*", identity)
+
+
+def is_added(name: str) -> bool:
+    return fnmatch.fnmatch(name, _ADDED_FILES)
+
+
 def publish_whole(folder: Path, file: Path) -> None:
     """Make a sealed file the whole pack. The rename is the switch; the rest is tidying."""
     move(file, folder / DATA_FILE)
-    for part in folder.glob(_ADDED_FILES):
-        part.unlink()
+    _remove_all_but(folder, {DATA_FILE})
     (folder / MANIFEST_FILE).unlink(missing_ok=True)
 
 
-def publish_added(folder: Path, files: list[Path]) -> None:
-    """Add sealed files' items, classes and splits to a pack. Replaced splits stay, for their readers."""
-    manifest = load(folder)
+def publish_parts(folder: Path, parts: list[Part], classes: list[str], splits: dict[str, Part]) -> None:
+    """Make sealed files, given by their whole paths, the whole pack. The new manifest is the switch."""
+    if (folder / DATA_FILE).exists():
+        save(folder, load(folder))
+    placed = [_place(folder, part) for part in parts]
+    splits = {name: _place(folder, part) for name, part in splits.items()}
+    save(folder, new(uuid.uuid4().hex, classes, placed, splits))
+    _remove_all_but(folder, {part["file"] for part in [*placed, *splits.values()]})
+
+
+def publish_added(folder: Path, file: Path) -> None:
+    """Add a sealed file's items, classes and splits to a pack. Replaced splits stay, for their readers."""
+    manifest, header = load(folder), SealedFile(str(file)).header
     save(folder, manifest)  # an added file without a manifest would look like a half-copied pack
-    for file in files:
-        _adopt(manifest, folder, file, os.replace)
+    part = _place(folder, part_of(str(file), header))
+    manifest["splits"].update(splits_of(part["file"], header))
+    if "skipped" in header["tables"]:  # a file of splits alone has none
+        manifest["parts"].append(part)
+        manifest["classes"] = header["classes"]
     save(folder, manifest)
 
 
-def _adopt(manifest: Manifest, folder: Path, file: Path, put: Callable[[Path, Path], None]) -> None:
-    header = SealedFile(str(file)).header
-    name = _ADDED_FILES.replace("*", header["id"])
-    put(file, folder / name)
-    manifest["splits"].update(splits_of(name, header))
-    if "skipped" in header["tables"]:  # a file of splits alone has none
-        manifest["parts"].append(part_of(name, header))
-        manifest["classes"] = header["classes"]
+def _place(folder: Path, part: Part) -> Part:
+    name = added_name(part["id"])
+    if not (folder / name).exists():
+        os.replace(part["file"], folder / name)
+    return part | {"file": name}
+
+
+def _remove_all_but(folder: Path, kept: set[str]) -> None:
+    for path in [folder / DATA_FILE, *folder.glob(_ADDED_FILES)]:
+        if path.name not in kept:
+            path.unlink(missing_ok=True)

@@ -27,6 +27,8 @@ from .format import (
     unseal,
 )
 
+_last_keys: tuple[tuple[str, int], list[str]] = (("", 0), [])  # keys are mostly asked for in order
+
 
 class SealedFile:
     """One LMDB file of a pack. Opens at first use, and insists on being the same file ever after."""
@@ -104,8 +106,13 @@ class SealedFile:
             yield from self.value(Kind.KEYS, page)
 
     def key_of(self, number: int) -> str:
-        name: str = self.value(Kind.KEYS, number // KEYS_PER_PAGE)[number % KEYS_PER_PAGE]
-        return name
+        global _last_keys
+        page, place = divmod(number, KEYS_PER_PAGE)
+        which, keys = _last_keys
+        if which != (self.header["id"], page):
+            keys = self.value(Kind.KEYS, page)
+            _last_keys = (self.header["id"], page), keys
+        return keys[place]
 
     def find(self, name: str) -> int | None:
         candidates: list[int] = self.value(Kind.NAME, name_hash(name), required=False) or []
@@ -134,6 +141,13 @@ class SealedFile:
                     raise PackError(f"{self.path} cannot be read: {error.strerror}.") from None
             position, size = position + count, size - count
         return b"".join(pieces)
+
+    def chunk_is_whole(self, chunk: int) -> bool:
+        _, size, expected = self.value(Kind.PLACE, chunk)
+        position = chunk * CHUNK_BYTES
+        return checksum(self.payload(position, size)) == expected or bool(
+            self.recover(position, size, expected)
+        )
 
     def recover(self, position: int, size: int, expected: int) -> bytes | None:
         """Ask LMDB for bytes that were not at their recorded offset; None if they are wrong there too."""
@@ -179,15 +193,15 @@ class Table:
         return map(self._page, range(-(-len(self) // self.info["page_rows"])))
 
     def page_from(self, number: int) -> NDArray[np.void]:
-        """The page that starts with this row."""
-        return self._page(number // self.info["page_rows"])
+        """This row, and the rest of its page."""
+        page, place = divmod(number, self.info["page_rows"])
+        return self._page(page)[place:]
 
     def records(self) -> Iterator[Any]:
         return (blob.record() for blob in self.blobs())
 
     def row(self, number: int) -> np.void:
-        page, place = divmod(number, self.info["page_rows"])
-        row: np.void = self._page(page)[place]
+        row: np.void = self.page_from(number)[0]
         return row
 
     def blob(self, number: int) -> StoredBlob:
@@ -223,6 +237,11 @@ class StoredBlob(Blob):
             raise file.damaged(f"row {self.number} of {self.table.name!r}")
         return data
 
-    def pieces(self) -> Iterator[bytes]:
-        """The whole blob, unchecked, for copying."""
-        return (self.fetch(at, min(READ_BYTES, self.size - at)) for at in range(0, self.size, READ_BYTES))
+    @property
+    def chunks(self) -> range:
+        return range(self._position // CHUNK_BYTES, (self._position + self.size - 1) // CHUNK_BYTES + 1)
+
+    def body(self) -> Iterator[bytes]:
+        """All but the record, unchecked, for copying."""
+        end = self._record[0]
+        return (self.fetch(at, min(READ_BYTES, end - at)) for at in range(0, end, READ_BYTES))

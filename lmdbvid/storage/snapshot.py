@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..blob import checksum
 from ..errors import PackError, UnknownKeyError
+from ..text import to_bytes
 from .manifest import SPLIT_PREFIX, UNMATCHED_PREFIX, Manifest, Part, load, new
 from .reader import SealedFile, StoredBlob, Table
 
@@ -80,13 +81,22 @@ class Snapshot:
         part = bisect.bisect_right(self._starts, number) - 1
         return self.files[part].table("items"), number - self._starts[part]
 
+    def key_of(self, number: int) -> str:
+        table, number = self._place(number)
+        return table.file.key_of(number)
+
     def blob(self, number: int) -> StoredBlob:
         table, number = self._place(number)
         return table.blob(number)
 
     def find(self, key: str) -> int | None:
-        for start, file in zip(self._starts, self.files, strict=False):
-            if (number := file.find(key)) is not None:
+        try:
+            raw = to_bytes(key)
+        except UnicodeError:
+            return None
+        for start, part, file in zip(self._starts, self.manifest["parts"], self.files, strict=False):
+            low, high = part["key_range"] or ["", ""]
+            if to_bytes(low) <= raw <= to_bytes(high) and (number := file.find(key)) is not None:
                 return start + number
         return None
 
@@ -108,7 +118,7 @@ class Snapshot:
         # An append tries skipped files again, and has the last word on them.
         latest = {key: file for file in appended for key, _ in file.table("skipped").records()}
         for file in self.files:
-            later = [other for other in appended if self.files.index(other) > self.files.index(file)]
+            later = appended[appended.index(file) + 1 :] if file in appended else appended
             for key, reason in file.table("skipped").records():
                 if latest.get(key, file) is file and all(other.find(key) is None for other in later):
                     yield key, reason

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..blob import Bytes, checksum
 from ..compat import batched
+from ..text import to_bytes
 from .format import (
     CHUNK_BYTES,
     KEYS_PER_PAGE,
@@ -44,6 +45,7 @@ class Writer:
         self._tail = bytearray()
         self._tables: dict[str, TableInfo] = {}
         self._videos = 0
+        self._key_range: list[str] = []
         self.chunks = chunks or 0
         if chunks is not None:
             self._delete(key(Kind.CHUNK, chunks), key(Kind.PLACE))
@@ -53,11 +55,10 @@ class Writer:
     def reopen(cls, path: str, header: Header) -> Writer:
         """To add tables to a sealed file that nobody has been given yet."""
         writer = cls(path, chunks=None)
-        writer.chunks, writer._videos, writer._tables = (
-            header["chunks"],
-            header["videos"],
-            dict(header["tables"]),
-        )
+        writer.chunks, writer._tables = header["chunks"], dict(header["tables"])
+        writer._videos, writer._key_range = header["videos"], header["key_range"]
+        # LMDB falls back on its previous commit if the last looks older, and that must not pass for sealed.
+        writer._delete(key(Kind.HEADER), b"\xff")
         return writer
 
     def append_record(self, record: Any) -> tuple[int, int, int, int]:
@@ -121,6 +122,7 @@ class Writer:
         """Write the keys in item order, and the (hash, item number) pairs in hash order."""
         for page, batch in enumerate(batched(keys, KEYS_PER_PAGE)):
             self._put(Kind.KEYS, page, 0, batch)
+            self._key_range = [extreme([*self._key_range, *batch], key=to_bytes) for extreme in (min, max)]
         for digest, pairs in itertools.groupby(hashes, itemgetter(0)):
             self._put(Kind.NAME, digest, 0, [number for _, number in pairs])
 
@@ -133,6 +135,7 @@ class Writer:
             replaces=replaces,
             chunks=self.chunks,
             videos=self._videos,
+            key_range=self._key_range,
             classes=classes,
             tables=self._tables,
             about=about,

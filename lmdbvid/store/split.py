@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .. import checks
 from ..storage.manifest import UNMATCHED_PREFIX
 from ..storage.snapshot import Snapshot
+from . import sheet
 from .video import Video
 
 COLUMNS = ("label", "num_frames", "height", "width", "fps", "seconds")
@@ -26,6 +27,13 @@ class Rows:
 
     def __getitem__(self, index: SupportsIndex) -> Video:
         raise NotImplementedError
+
+    @property
+    def classes(self) -> list[str]:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return sheet.as_html(repr(self), sheet.strips_of_rows(self, 4))
 
     def _pages(self) -> Iterator[NDArray[np.void]]:
         raise NotImplementedError
@@ -79,6 +87,7 @@ class Split(Rows):
         if row["num_frames"] != video.num_frames:
             video = video.cut(int(row["first"]), int(row["first"] + row["num_frames"]))
         video.label, video.meta = int(row["label"]), video.meta | blob.record()
+        video._classes = self._table.info["about"]["classes"]
         return video
 
     def _pages(self) -> Iterator[NDArray[np.void]]:

@@ -17,7 +17,7 @@ from ..media.audio import AudioTrack
 from ..media.images import sniff
 from ..media.remux import remux
 from ..media.track import extents
-from ..text import Bar
+from ..progress import Bar
 from .store import Store
 from .video import Video
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..media.convert import INTERPOLATIONS, View
 from ..media.orientation import Box
 from ..media.read import Request, read
 from ..storage.snapshot import Snapshot
+from . import sheet
 
 Indices = int | slice | Iterable[int] | None
 
@@ -41,6 +43,7 @@ class Video:
         self.key: str = self._record["key"]
         self.label = int(self._blob.row["label"])
         self.meta: dict[str, Any] = self._record["meta"]
+        self._classes: Sequence[str] = snapshot.manifest["classes"]  # those that `label` counts in
         self._select(next(iter(self._record["streams"]), None))
 
     def _select(self, stream: str | None, first: int = 0, count: int | None = None) -> None:
@@ -188,9 +191,21 @@ class Video:
         """Rows of a per-frame array."""
         if name not in self._record["arrays"]:
             raise UnknownKeyError(f"{self.key!r} has no array {name!r}, only {self.arrays}.")
+        return self._array(name).take(self.stream(self.streams[0])._indices(indices) + self.first_frame)
+
+    def _array(self, name: str) -> PagedArray:
         stored = self._record["arrays"][name]
-        array = PagedArray(self._blob, stored["data"], np.dtype((stored["dtype"], tuple(stored["shape"]))))
-        return array.take(self.stream(self.streams[0])._indices(indices) + self.first_frame)
+        return PagedArray(self._blob, stored["data"], np.dtype((stored["dtype"], tuple(stored["shape"]))))
+
+    def _check_bytes(self) -> None:
+        """Read all that the item holds, which raises if any of it has changed."""
+        tables = [(tracks.frame_table(t, self._blob), t["packets"]) for t in self._record["streams"].values()]
+        if self.has_audio:
+            tables.append((table := PagedArray(self._blob, self._sound["table"], audio.ROW), len(table)))
+        for table, packets in tables:
+            deque(self._blob.read(tracks.extents(table.slice(0, len(table))[:packets])), 0)
+        for name in self.arrays:
+            deque(self._array(name).pieces(), 0)
 
     def read(
         self,
@@ -271,11 +286,10 @@ class Video:
         return View((top, left, height, width), size, bool(flip), interpolation, exact)
 
     def __repr__(self) -> str:
-        length = (
-            f"{self.num_frames} frames at {self.fps:.4g} fps"
-            if self.fps
-            else "image"
-            if self.num_frames
-            else "audio"
-        )
+        if not self.num_frames:
+            return f"<Video {self.key!r}: {self.duration:.4g} s of audio, {self.codec}, label {self.label}>"
+        length = f"{self.num_frames} frames at {self.fps:.4g} fps" if self.fps else "image"
         return f"<Video {self.key!r}: {length}, {self.width}x{self.height}, {self.codec}, label {self.label}>"
+
+    def _repr_html_(self) -> str:
+        return sheet.as_html(repr(self), sheet.strips_of(self))

@@ -16,6 +16,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ..errors import InputError
 from . import handover
+from .nvdec import Nvdec
 from .pool import CELLS, Lease, Slot
 
 SMALL = 32 << 10  # smaller tensors travel by value, so that keeping labels does not hold a whole batch
@@ -33,9 +34,13 @@ class Batch:
     """The memory of one batch: a slot if it is to cross to another process, else the heap."""
 
     def __init__(
-        self, size: int, slot: Slot | None = None, released: Callable[[], None] | None = None
+        self,
+        size: int,
+        slot: Slot | None = None,
+        released: Callable[[], None] | None = None,
+        nvdec: Nvdec | None = None,
     ) -> None:
-        self.size, self.slot = size, slot
+        self.size, self.slot, self.nvdec = size, slot, nvdec
         self._lease = slot and Lease(slot.mapping, 0, released)
         self._lock = threading.RLock()
         self._regions: list[_Region] = []
@@ -158,6 +163,12 @@ def buffer(field: str, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         if memory is not None:
             return memory
     return np.empty(shape, np.uint8)
+
+
+def nvdec() -> Nvdec | None:
+    """The GPU decoder of the batch in hand. Only a ClipLoader in the training process ever gives it one."""
+    place = getattr(_thread, "place", None)
+    return place[0].nvdec if place else None
 
 
 def fetch_all(dataset: Dataset[Any], indices: Sequence[int]) -> list[Any]:

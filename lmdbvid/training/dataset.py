@@ -173,12 +173,8 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
         clips, crops = lead._indices(inside.ravel()).reshape(wanted.shape), self._crops(lead, rng)
         for name, stream in streams.items():
             own = crops if stream is lead else matching(crops, lead, stream, name)
-            shape = (len(clips) * len(own), wanted.shape[-1], *own[0].shape, 3)
-            # A transform makes a tensor of its own, so its input has no place in the batch.
-            pixels = np.empty(shape, np.uint8) if self.transform else batch.buffer(name, shape)
-            render(stream, clips, own, pixels)
             same = rng if len(streams) == 1 else copy.deepcopy(rng)  # for one augmentation of all streams
-            sample[name] = self._finish(pixels.transpose(_LAYOUTS[self.layout]), video, same)
+            sample[name] = self._finish(self._render(name, stream, clips, own), video, same)
 
         def per_view(values: NDArray[Any]) -> NDArray[Any]:
             return values if len(values) > 1 else values[0, ...]
@@ -211,12 +207,24 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
             raise InputError(f"{video.key!r}: the crops of one sample must have one size.")
         return crops
 
-    def _finish(self, views: NDArray[np.uint8], video: Video, rng: np.random.Generator) -> Any:
+    def _render(
+        self, name: str, video: Video, clips: NDArray[np.int64], crops: Sequence[Crop]
+    ) -> NDArray[np.uint8] | torch.Tensor:
+        """Each view, in the layout."""
+        if nvdec := batch.nvdec():
+            return nvdec.render(video, clips, crops).permute(_LAYOUTS[self.layout])
+        shape = (len(clips) * len(crops), clips.shape[1], *crops[0].shape, 3)
+        # A transform makes a tensor of its own, so its input has no place in the batch.
+        pixels = np.empty(shape, np.uint8) if self.transform else batch.buffer(name, shape)
+        render(video, clips, crops, pixels)
+        return pixels.transpose(_LAYOUTS[self.layout])
+
+    def _finish(self, views: NDArray[np.uint8] | torch.Tensor, video: Video, rng: np.random.Generator) -> Any:
         if not self.transform:
-            return torch.from_numpy(views if len(views) > 1 else views[0])
+            return _tensor(views if len(views) > 1 else views[0])
         extra = {"rng": rng} if _takes_rng(self.transform) else {}
         try:
-            results = [self.transform(torch.from_numpy(view), **extra) for view in views]
+            results = [self.transform(_tensor(view), **extra) for view in views]
         except Exception as error:
             error.add_note(f"The transform failed on {video.key!r}.")
             raise
@@ -228,6 +236,10 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
         return (
             f"<{type(self).__name__} of {self.store.path}: {len(self):,} samples, {self.frames}, {self.crop}>"
         )
+
+
+def _tensor(pixels: NDArray[np.uint8] | torch.Tensor) -> torch.Tensor:
+    return pixels if isinstance(pixels, torch.Tensor) else torch.from_numpy(pixels)
 
 
 def _field(video: Video, name: str, indices: NDArray[np.int64] | None) -> Any:

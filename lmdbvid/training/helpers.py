@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import math
 import os
@@ -13,24 +14,31 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable
-from multiprocessing import reduction
+from multiprocessing import current_process, reduction
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from ..errors import LMDBVidError
 from .batch import Batch, is_plain
 from .crew import Collate, Crew, Order
 from .handover import Place, by_value
+from .nvdec import Nvdec
 from .pool import Lease, Mapping, Slot
 
 Answer = tuple[int, Any, BaseException | None]  # number, batch, error
 Released = Callable[[], None]
 
 _POLL_SECONDS = 0.5
+_NAME = "lmdbvid-helper"
+
+
+def in_worker() -> bool:
+    """Whether this process serves a DataLoader or a ClipLoader."""
+    return get_worker_info() is not None or current_process().name == _NAME
 
 
 class Helper(Protocol):
@@ -48,15 +56,17 @@ class Helper(Protocol):
 
 
 class LocalHelper:
-    def __init__(self, dataset: Dataset[Any], collate: Collate, threads: int, released: Released) -> None:
+    def __init__(
+        self, dataset: Dataset[Any], collate: Collate, threads: int, released: Released, nvdec: Nvdec | None
+    ) -> None:
         answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._crew = Crew(
             dataset, collate, threads, lambda n, _, result, error: answers.put((n, result, error))
         )
-        self._answers, self._released = answers, released
+        self._answers, self._released, self._nvdec = answers, released, nvdec
 
     def submit(self, number: int, order: Order, slot: Slot) -> None:
-        self._crew.submit(number, order, Batch(len(order), slot, self._released))
+        self._crew.submit(number, order, Batch(len(order), slot, self._released, self._nvdec))
 
     def cancel(self, before: int) -> None:
         self._crew.wanted_from = before
@@ -88,7 +98,7 @@ class ProcessHelper:
         self._process = context.Process(
             target=_serve,
             args=(theirs, inherited, dataset, collate, threads, seed),
-            name="lmdbvid-helper",
+            name=_NAME,
             daemon=True,
         )
         with theirs:
@@ -164,6 +174,7 @@ def _serve(
         inherited.close()  # or the trainer's death would not close the socket
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the trainer's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not a checkpointing handler that came with the fork
+    gc.freeze()  # collecting what came with the fork would copy its pages, and can wait on lost threads
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     random.seed(seed)

@@ -6,8 +6,8 @@ import multiprocessing
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping, Sized
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Mapping, Sized
+from typing import Any, Literal, cast
 
 import torch
 from torch.utils.data import Dataset, default_collate
@@ -16,7 +16,9 @@ from .. import checks
 from ..compat import batched, cores
 from ..errors import InputError
 from .crew import Collate, Order
-from .helpers import Helper, LocalHelper, ProcessHelper, Released
+from .delivery import Channels, Normalizer, Uploader, resolve
+from .helpers import Helper, LocalHelper, ProcessHelper, Released, in_worker
+from .nvdec import Nvdec
 from .pipeline import Pipeline
 from .sampler import EpochSampler, Schedule
 from .seeding import Draw
@@ -40,6 +42,9 @@ class ClipLoader:
         processes: Helper processes to spread the workers over; by default one for every few. More serve
             transforms that are heavy in Python, and 0 keeps the workers in this process.
         sampler: An lmdbvid sampler, instead of `shuffle` and `seed`.
+        device: Where batches arrive. They cross to "cuda" as uint8, on a side stream.
+        dtype, mean, std: Turn the pixels into `(pixels / 255 - mean) / std`, on the device.
+        decoder: "cuda" decodes on the GPU, with a decoder per worker, in this process. Experimental.
         multiprocessing_context: How helpers start, as for a DataLoader.
     """
 
@@ -56,6 +61,11 @@ class ClipLoader:
         processes: int | None = None,
         collate_fn: Collate | None = None,
         sampler: Schedule[Any] | None = None,
+        device: str | int | torch.device | None = None,
+        dtype: torch.dtype | None = None,
+        mean: Channels = None,
+        std: Channels = None,
+        decoder: Literal["cpu", "cuda"] = "cpu",
         multiprocessing_context: str | multiprocessing.context.BaseContext | None = None,
     ) -> None:
         if sampler is not None and not isinstance(sampler, Schedule):
@@ -68,6 +78,15 @@ class ClipLoader:
             raise InputError(
                 "This sampler makes whole batches, so ClipLoader takes no batch_size or drop_last."
             )
+        self.device, self._nvdec = _devices(
+            device, checks.choice("decoder", decoder, ("cpu", "cuda")), processes
+        )
+        processes = 0 if self._nvdec else processes
+        self._finishers: list[Callable[[Any], Any]] = (
+            [Uploader(self.device)] if self.device.type == "cuda" else []
+        )
+        if any(option is not None for option in (dtype, mean, std)):
+            self._finishers.append(Normalizer(dataset, dtype, mean, std))
         self.dataset, self.drop_last = dataset, drop_last
         self.batch_size = checks.whole("batch_size", batch_size)
         self.sampler = (
@@ -119,8 +138,12 @@ class ClipLoader:
         self._discard()
 
     def stats(self) -> dict[str, float]:
-        """Totals so far. The loop spent `wait_seconds` of its `total_seconds` waiting for data."""
+        """Totals so far. The loop spent `wait_seconds` of its `total_seconds` waiting for data.
+
+        With decoder="cuda", `gpu_decoded` and `cpu_decoded` count the clips that went each way.
+        """
         return {
+            **(self._nvdec.counts if self._nvdec else {}),
             **self._stats,
             "wait_fraction": self._stats["wait_seconds"] / (self._stats["total_seconds"] or 1),
         }
@@ -160,6 +183,8 @@ class ClipLoader:
             raise
         if error:
             raise error
+        for finish in self._finishers:
+            batch = finish(batch)
         self._cursor = (epoch, start, done + steps)
         self._stats["batches"] += 1
         self._stats["samples"] += samples
@@ -178,16 +203,11 @@ class ClipLoader:
     def _start(self) -> Pipeline:
         def start(released: Released) -> list[Helper]:
             if not self.processes:
-                return [LocalHelper(self.dataset, self.collate_fn, self.workers, released)]
+                return [LocalHelper(self.dataset, self.collate_fn, self.workers, released, self._nvdec)]
             context = self._context
-            context = (
-                context
-                if isinstance(context, multiprocessing.context.BaseContext)
-                else multiprocessing.get_context(context)
-            )
-            seed = hash((torch.initial_seed(), self.sampler.seed, self.epoch, *self.sampler.ranks)) % (
-                1 << 62
-            )
+            if not isinstance(context, multiprocessing.context.BaseContext):
+                context = multiprocessing.get_context(context)
+            seed = hash((torch.initial_seed(), self.sampler.seed, self.epoch, *self.sampler.ranks)) % 2**62
             shares = [len(range(n, self.workers, self.processes)) for n in range(self.processes)]
             return [
                 ProcessHelper(self.dataset, self.collate_fn, threads, released, context, seed + n)
@@ -210,6 +230,28 @@ class ClipLoader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _devices(
+    device: str | int | torch.device | None, decoder: str, processes: int | None
+) -> tuple[torch.device, Nvdec | None]:
+    if in_worker() and (decoder == "cuda" or device not in (None, "cpu", torch.device("cpu"))):
+        raise InputError(
+            "The GPU cannot be used inside a loader's worker: each would make its own CUDA context. Use "
+            "ClipLoader(device='cuda') in the training process, in place of the outer loader."
+        )
+    if decoder == "cpu":
+        return resolve(device), None
+    if processes:
+        raise InputError(
+            "decoder='cuda' works in the training process, on its CUDA context. Leave out processes=."
+        )
+    device = resolve("cuda" if device is None else device)
+    if device.type != "cuda":
+        raise InputError("decoder='cuda' leaves batches on the GPU. Leave out device='cpu', or decoder=.")
+    nvdec = Nvdec(device)
+    nvdec.check()
+    return device, nvdec
 
 
 def _plan(

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from ..errors import MediaError
-from ..media.orientation import FLIP_X, copy_upright
 from ..store.video import Video
 from .crops import Crop
+from .nv12 import finish
 
 
 def render(video: Video, clips: NDArray[np.int64], crops: Sequence[Crop], out: NDArray[np.uint8]) -> None:
@@ -38,13 +38,8 @@ class _Finisher:
         self._crop, self._out = crop, out
 
     def __call__(self, position: int, pixels: NDArray[np.uint8]) -> None:
-        crop = self._crop
-        if pixels.shape[:2] != crop.size:
-            frame = torch.from_numpy(pixels).permute(2, 0, 1)[None].float()
-            frame = torch.nn.functional.interpolate(frame, crop.size, mode=crop.interpolation)
-            pixels = frame[0].round_().clamp_(0, 255).permute(1, 2, 0).to(torch.uint8).contiguous().numpy()
-        top, left, height, width = crop.window or (0, 0, *crop.size)
-        copy_upright(pixels[top : top + height, left : left + width], FLIP_X * crop.flip, self._out[position])
+        rgb = torch.from_numpy(pixels).permute(2, 0, 1)[None]
+        self._out[position] = finish(rgb.float(), self._crop)[0].numpy()
 
 
 def matching(crops: Sequence[Crop], lead: Video, other: Video, name: str) -> list[Crop]:

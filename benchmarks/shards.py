@@ -1,0 +1,89 @@
+"""A pack of 1,000 shards, under a limit of 256 descriptors: python -m benchmarks.shards"""
+
+from __future__ import annotations
+
+import io
+import resource
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+
+from lmdbvid import Item, Store, finish, pack
+from lmdbvid.blob import Spool
+from lmdbvid.packing import fill, job
+from lmdbvid.packing.shards import Order
+
+from .common import WORK, machine, parser, publish, table
+from .meter import Meter, watch
+
+READS = 20_000
+
+
+def _in_this_process(jobs: Any, results: Any, *, settings: Any, **_: Any) -> None:
+    for task in jobs:
+        packed = job.run(task, settings, spool := Spool(io.BytesIO()))
+        results.add(task.key, packed, [spool.fetch(0, spool.size)])
+
+
+def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
+    """Tiny images whose pixels are their number. To be quick, its parts share a process and a listing."""
+    files = []
+    for value in range(256):
+        Image.new("L", (8, 8), value).save(file := io.BytesIO(), "BMP")
+        files.append(file.getvalue())
+    items = [Item(f"{n:09d}", files[n % 256], f"class{n % 400}") for n in range(shards * each)]
+    order: list[Any] = []
+
+    def shared_order(*arguments: Any) -> Order:
+        order[:] = order or [Order(*arguments)]
+        return order[0]
+
+    with (
+        mock.patch.object(fill, "run_jobs", _in_this_process),
+        mock.patch("lmdbvid.packing.shards.Order", shared_order),
+    ):
+        for number in range(shards):
+            pack(items, path, part=f"{number}/{shards}")
+    return finish(path).path
+
+
+def read(path: Path) -> list[Any]:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    start = time.perf_counter()
+    store = Store(path)
+    store[len(store) // 2].read()
+    opening, memory, indices = (
+        time.perf_counter() - start,
+        [],
+        np.random.default_rng(0).integers(0, len(store), READS),
+    )
+    for _ in range(2):
+        start = time.perf_counter()
+        for index in indices.tolist():
+            store[index].read()
+        seconds = time.perf_counter() - start
+        memory.append(f"{Meter().read().total:.1f}")
+    return [1000 * opening, 1000 * seconds / READS, ", ".join(memory)]
+
+
+def main() -> None:
+    options, rows = parser(__doc__).parse_args(), []
+    for shards in (1, 1000):
+        shutil.rmtree(path := WORK / "shards.lmdb", ignore_errors=True)
+        rows.append([shards, *watch(read, sharded_pack(path, shards=shards, each=10_000 // shards))[0]])
+    head = [
+        "shards",
+        "opening and the first read, ms",
+        "a random read, ms",
+        "MB after 20,000 and 40,000 reads",
+    ]
+    publish("scale.md", "shards", f"{table(head, rows)}\n\nMeasured on {machine()}.", options.docs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Seeing data: contact sheets of anything, and the local page."""

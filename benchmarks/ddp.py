@@ -31,6 +31,7 @@ LOADERS = {
     "clip": "ClipLoader",
     "stock": "lmdbvid in a stock DataLoader",
     "loose": "PyAV in a stock DataLoader",
+    "nvdec": "ClipLoader, decoder='cuda'",
 }
 
 
@@ -58,8 +59,9 @@ def make_loader(
             [Path(scratch, "files", key) for key in dataset.store.keys()], dataset, peers.pyav
         )
     epoch = repeated(dataset, length) if len(dataset) < length else dataset
-    if kind == "clip":
-        loader = ClipLoader(epoch, options.batch_size, shuffle=True, workers=options.workers)
+    if kind in ("clip", "nvdec"):
+        where = {"device": device} if kind == "clip" else {"decoder": "cuda"}
+        loader = ClipLoader(epoch, options.batch_size, shuffle=True, workers=options.workers, **where)
         return loader, loader
     sampler = DistributedSampler(epoch) if kind == "loose" else EpochSampler(epoch)
     keywords = {
@@ -110,7 +112,9 @@ def train(rank: int, kind: str, options: argparse.Namespace, scratch: str) -> No
             }
         )
     if rank == 0:
-        gpu_memory = torch.cuda.max_memory_reserved() / 1e6 if gpu else None
+        # Of the whole device, since torch's own count leaves out the context and NVDEC's surfaces.
+        free, total = torch.cuda.mem_get_info() if gpu else (0, 0)
+        gpu_memory = (total - free) / 1e6 or None
         Path(scratch, f"{kind}.json").write_text(json.dumps({"epochs": epochs, "gpu_mb": gpu_memory}))
     dist.destroy_process_group()
 
@@ -181,7 +185,10 @@ def main() -> None:
     parser.add_argument("--json", nargs="?", const="-", metavar="FILE", help="write the results as JSON")
     parser.add_argument("--docs", action="store_true", help="write the results into docs/")
     options = parser.parse_args()
-    kinds = options.loader or (["clip", "stock"] if options.pack else list(LOADERS))
+    gpu = torch.cuda.device_count() >= options.ranks
+    kinds = options.loader or ["clip", "stock", *["loose"] * (not options.pack), *["nvdec"] * gpu]
+    if "nvdec" in kinds and not gpu:
+        parser.error("--loader nvdec needs a GPU for each rank")
     options.pack = options.pack or sample_pack()
     results, traces = {}, {}
     with tempfile.TemporaryDirectory() as scratch:

@@ -177,15 +177,20 @@ def test_every_error_shares_a_base_and_pickles():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memfd")
 @pytest.mark.parametrize(
-    "loader", ["lmdbvid.ClipLoader(dataset, 2, workers=8)", "DataLoader(dataset, 2, num_workers=2)"]
+    "loader",
+    [
+        "lmdbvid.ClipLoader(dataset, 2, workers=8)",
+        "DataLoader(dataset, 2, num_workers=2)",
+        "DataLoader(Subset(dataset, range(200)), None, num_workers=2)",
+    ],
 )
 def test_few_descriptors_and_no_dev_shm(loader, packed):
     script = f"""
 import resource, sys, lmdbvid
-from torch.utils.data import ConcatDataset, DataLoader
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 dataset = ConcatDataset([lmdbvid.LMDBVideoDataset(sys.argv[1], frames=2)] * 40)
-kept = list({loader})
+kept = [batch["video"] for batch in {loader}]
 print(len(kept), sum("/dev/shm/torch" in line for line in open("/proc/self/maps")) <= 1)
 """
     assert python("-c", script, packed) == "200 True\n"

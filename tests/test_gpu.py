@@ -162,20 +162,21 @@ class SoftwareDecoder:
 @pytest.fixture(params=DEVICES)
 def gpu_loader(request, monkeypatch):
     def make(dataset, spoil=0):
-        if request.param == "cpu":
-            nvdec = Nvdec(torch.device("cpu"))
-            nvdec._open = lambda codec: SoftwareDecoder(codec, spoil)
-            monkeypatch.setattr(loader, "_devices", lambda *_: (nvdec.device, nvdec))
-        elif spoil:
-            pytest.skip("a real decoder cannot be made to err")
-        return ClipLoader(dataset, workers=2, decoder="cuda")
+        with monkeypatch.context() as patch:
+            if request.param == "cpu":
+                nvdec = Nvdec(torch.device("cpu"))
+                nvdec._open = lambda codec: SoftwareDecoder(codec, spoil)
+                patch.setattr(loader, "_devices", lambda *_: (nvdec.device, nvdec))
+            elif spoil:
+                pytest.skip("a real decoder cannot be made to err")
+            return ClipLoader(dataset, workers=2, decoder="cuda")
 
     return make
 
 
 @pytest.fixture(scope="module")
 def kinds(tmp_path_factory):
-    """Videos that NVDEC takes, in each orientation and of each colour, and then two items that it does not."""
+    """Videos that NVDEC takes, in each orientation and colour, and then two items that it does not."""
     root, files = tmp_path_factory.mktemp("kinds"), []
     for turn in range(8):
 

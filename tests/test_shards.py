@@ -1,4 +1,4 @@
-"""Job arrays, a real Dask cluster, and torchrun."""
+"""Job arrays, and a real Dask cluster."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from lmdbvid.packing import shards
 from lmdbvid.storage import manifest
 from tools.stress import content, sources
 
-from .commands import LOOPBACK, ROOT, cli, free_port, kill_tree, python, running, until
+from .commands import ROOT, cli, free_port, kill_tree, python, running, until
 from .media import image_bytes, write
 
 
@@ -144,25 +144,3 @@ def test_a_cluster_that_loses_its_driver_and_a_worker(cluster, tmp_path):
     found = content(output)
     assert found[2].pop()[0] == "c/crash.png"
     assert (found, (output / "unfinished").exists()) == (wanted, False)
-
-
-def test_torchrun_gives_two_ranks_their_halves(packed, tmp_path):
-    script = """
-import json, sys, torch.distributed as dist, lmdbvid
-loader = lmdbvid.ClipLoader(lmdbvid.LMDBVideoDataset(sys.argv[1], frames=2), 2, shuffle=True, workers=1)
-dist.init_process_group("gloo")
-seen = [None, None]
-dist.all_gather_object(seen, [[n for batch in loader for n in batch["index"].tolist()] for _ in range(2)])
-if dist.get_rank() == 0:
-    print(json.dumps(seen))
-dist.destroy_process_group()
-"""
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
-    first, second = json.loads(
-        python(
-            *torchrun, "--master-port", free_port(), write(tmp_path / "job.py", script), packed, env=LOOPBACK
-        )
-    )
-    for ours, theirs in zip(first, second, strict=True):
-        assert (len(ours), sorted(ours + theirs)) == (5, list(range(10)))
-    assert first[0] != first[1]

@@ -71,7 +71,8 @@ def merge(
                 raise InputError("Nothing was merged: no item is selected. `lmdbvid view` shows the keys.")
             for source in sources:
                 for key, reason in source.snapshot.skipped():
-                    if source.wants(key) and source.prefix + key not in copier.numbers:
+                    supplied = source.prefix + key in copier.numbers and source.snapshot.find(key) is None
+                    if source.wants(key) and not supplied:
                         draft.skip(source.prefix + key, reason)
             header = draft.seal(classes.names, replaces=manifest.current_id(output))
         names = [split] if split else dict.fromkeys(n for s in sources for n in s.snapshot.manifest["splits"])

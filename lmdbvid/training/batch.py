@@ -40,13 +40,20 @@ class Batch:
         released: Callable[[], None] | None = None,
         nvdec: Nvdec | None = None,
     ) -> None:
-        self.size, self.slot, self.nvdec = size, slot, nvdec
-        self._lease = slot and Lease(slot.mapping, 0, released)
+        self.size, self.nvdec = size, nvdec
+        self._slot, self._lease = slot, slot and Lease(slot.mapping, 0, released)
         self._lock = threading.RLock()
         self._regions: list[_Region] = []
         self._fields: dict[str, NDArray[np.uint8]] = {}
         self._end = CELLS
         self._holders = 0
+
+    @property
+    def slot(self) -> Slot | None:
+        """In a DataLoader's worker, one is taken when it is first needed."""
+        if self._slot is None and get_worker_info() and (slot := handover.worker_slot()):
+            self._slot, self._lease = slot, Lease(slot.mapping, 0)
+        return self._slot
 
     def fetch(self, dataset: Dataset[Any], index: int, row: int) -> Any:
         """`dataset[index]`, with `buffer` handing out this row meanwhile."""
@@ -55,9 +62,10 @@ class Batch:
             sample = dataset[index]
         finally:
             _thread.place = outer
-        if type(sample) is dict:
-            return {k: self.tag(v, k, sample.get("key")) if is_plain(v) else v for k, v in sample.items()}
-        return sample
+        return self.adopt(sample) if type(sample) is dict else sample
+
+    def adopt(self, sample: dict[str, Any]) -> dict[str, Any]:
+        return {k: self.tag(v, k, sample.get("key")) if is_plain(v) else v for k, v in sample.items()}
 
     def row(self, field: str, row: int, shape: tuple[int, ...]) -> NDArray[np.uint8] | None:
         """The first row to arrive sets the field's shape; one of another shape has no place."""
@@ -110,7 +118,7 @@ class Batch:
 
     def share(self, tensor: torch.Tensor) -> handover.Place | None:
         """Where a tensor lies in the slot, after copying it there if need be. None for a small one."""
-        if not self.slot or tensor.numel() * tensor.element_size() < SMALL:
+        if tensor.nbytes < SMALL or not self.slot:
             return None
         if not (region := self._region_of(tensor)):
             return self.share(self.empty(tensor.shape, tensor.dtype).copy_(tensor))
@@ -173,8 +181,13 @@ def nvdec() -> Nvdec | None:
 
 def fetch_all(dataset: Dataset[Any], indices: Sequence[int]) -> list[Any]:
     """The samples of one batch of a stock DataLoader."""
-    batch = Batch(len(indices), handover.worker_slot() if get_worker_info() else None)
+    batch = Batch(len(indices))
     return [batch.fetch(dataset, index, row) for row, index in enumerate(indices)]
+
+
+def adopt_stray(sample: dict[str, Any]) -> dict[str, Any]:
+    """A sample that a worker fetched alone, as through a ConcatDataset, still crosses in a recycled slot."""
+    return Batch(0).adopt(sample) if get_worker_info() and not getattr(_thread, "place", None) else sample
 
 
 def _collate(rows: Sequence[BatchTensor], *, collate_fn_map: Any = None) -> torch.Tensor:

@@ -112,7 +112,7 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
         index, tries = checks.position(index, len(self), "The dataset"), 1
         while True:
             try:
-                return self._sample(index, rng)
+                return batch.adopt_stray(self._sample(index, rng))
             except (MediaError, DamagedPackError) as error:
                 if self.on_error == "raise":
                     raise

@@ -37,9 +37,8 @@ def rate(loader: Iterable[Any], step_seconds: float = 0) -> float:
         batch["video"].flatten()[::4096].sum()  # touch each page, as a copy to the GPU would
         while time.perf_counter() < now + step_seconds:
             pass
-    time.sleep(
-        2.5 * (now - start) / (number + 1 - WARM)
-    )  # its prefetching must not run into the next one's turn
+    # Its prefetching must not run into the next one's turn.
+    time.sleep(2.5 * (now - start) / (number + 1 - WARM))
     return clips / (now - start)
 
 
@@ -64,6 +63,7 @@ def measure(
     loaders = {
         "one": ClipLoader(dataset, batch, workers=1),
         "two": ClipLoader(dataset, batch, workers=2),
+        "apart": ClipLoader(dataset, batch, workers=2, processes=2),
         "stock": DataLoader(dataset, **stock),
         "peer": DataLoader(loose, **stock),
     }
@@ -115,6 +115,7 @@ def main() -> None:
             "ClipLoader over the peer": f"{r['two'] / r['peer']:.2f}x",
             "stock DataLoader over the peer": f"{r['stock'] / r['peer']:.2f}x",
             "2 workers over 1": f"{r['two'] / r['one']:.2f}x",
+            "the same in 2 processes, which share no GIL": f"{r['apart'] / r['one']:.2f}x",
             "stock DataLoader over ClipLoader": f"{r['stock'] / r['two']:.2f}x",
             "1 worker beside a step in pure Python, over alone": f"{r['busy'] / r['one']:.2f}x",
             "share of a sample's time that holds the GIL": gil_share(name, transcoded, options.media),

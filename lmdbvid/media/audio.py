@@ -235,10 +235,8 @@ def _decode_span(track: AudioTrack, blob: Blob, first: int, stop: int) -> NDArra
     rows = table.slice(max(0, (low - 1) * MARK_EVERY - 2), min(len(table), high * MARK_EVERY + 1))
     low, high = np.searchsorted(rows["end"], [first, stop]).tolist()
     rows = rows[max(0, low - 2) : high + 1]
-    context, out = (
-        _open(track["codec"]),
-        np.zeros((stop - first, _channels(track["codec"]["layout"])), np.float32),
-    )
+    context = _open(track["codec"])
+    out = np.zeros((stop - first, _channels(track["codec"]["layout"])), np.float32)
     for end, data in zip(rows["end"].tolist(), blob.read(extents(rows)), strict=True):
         samples = _samples(_decode(context, make_packet(data)), track["codec"])
         _paste(out, samples, end - len(samples) - first)

@@ -10,15 +10,15 @@ import ctypes
 import threading
 from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_int64, c_void_p
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import av.video.reformatter
 
 Planes = tuple["ctypes.Array[c_void_p]", "ctypes.Array[c_int]"]  # addresses and strides
 
 FILTERS = {"bilinear": 2, "bicubic": 4, "lanczos": 0x200}
-FULL_CHROMA = 0x2000
 
+_OPTIONS = b"sws_flags srch srcw src_format dsth dstw dst_format src_v_chr_pos src_h_chr_pos".split()
 _Addresses, _Strides = c_void_p * 4, c_int * 4
 
 
@@ -53,6 +53,12 @@ def planes(addresses: Sequence[int], strides: Sequence[int]) -> Planes:
     return _Addresses(*addresses), _Strides(*strides)
 
 
+@cache
+def _pixel_format(name: str) -> int:
+    assert _library
+    return int(_library.av_get_pix_fmt(name.encode()))
+
+
 class Scaler:
     """One conversion. Its SIMD code may write up to 64 bytes past a row that is not a multiple of 16 wide."""
 
@@ -73,13 +79,9 @@ class Scaler:
         assert _library
         self._library, self._rows = _library, source[0]
         self._context = context = _library.sws_alloc_context()
-        options = {"sws_flags": flags, "threads": 1}
-        for side, (height, width, name) in (("src", source), ("dst", target)):
-            pixel_format = _library.av_get_pix_fmt(name.encode())
-            options |= {f"{side}h": height, f"{side}w": width, f"{side}_format": pixel_format}
-        if chroma_shift:
-            options["src_v_chr_pos"], options["src_h_chr_pos"] = chroma_shift
-        failed = any(_library.av_opt_set_int(context, k.encode(), v, 0) < 0 for k, v in options.items())
+        values = (flags, *source[:2], _pixel_format(source[2]), *target[:2], _pixel_format(target[2]))
+        options = zip(_OPTIONS, (*values, *(chroma_shift or ())), strict=False)
+        failed = min([_library.av_opt_set_int(context, name, value, 0) for name, value in options]) < 0
         if failed or _library.sws_init_context(context, None, None) < 0:
             raise ValueError(f"libswscale cannot convert {source} to {target}")
         if color:

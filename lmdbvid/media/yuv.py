@@ -63,13 +63,15 @@ def _resizer(
     # At an odd offset the crop starts inside a chroma sample; saying so keeps colours on their edges.
     shift = ((128 << y) - 128 - 256 * (top % (1 << y)), (128 << x) - 128 - 256 * (left % (1 << x)))
     subsampled = sampling in ("420", "422") and size[0] % 2 == size[1] % 2 == 0 and math.prod(size) >= _SMALL
-    middle = (*size, f"yuv{sampling if subsampled else 444}p")
-    scale = swscale.scaler((height, width, f"yuv{sampling}p{depth}"), middle, flags, None, shift)
+    # With full chroma, swscale's only fast way to RGB is through planes of it.
+    middle = (*size, f"yuv{sampling}p" if subsampled else "gbrp")
+    early, late = (None, color) if subsampled else (color, None)
+    scale = swscale.scaler((height, width, f"yuv{sampling}p{depth}"), middle, flags, early, shift)
     scratch = _Scratch(3 * size[0], size[1])
     scaled = swscale.planes(
         [scratch.address + i * size[0] * scratch.stride for i in range(3)], [scratch.stride] * 3
     )
-    to_rgb = _ToRGB(middle, color, (0, 0, *size), orientation)
+    to_rgb = _ToRGB(middle, late, (0, 0, *size), orientation)
 
     def paint(frame: VideoFrame, out: NDArray[np.uint8], _keep_alive: _Scratch = scratch) -> None:
         scale(_planes(frame, corners), scaled)
@@ -105,7 +107,7 @@ class _ToRGB:
     """Converts planes at their own size, and writes a window of the result upright."""
 
     def __init__(
-        self, source: tuple[int, int, str], color: tuple[int, bool], window: Box, orientation: int
+        self, source: tuple[int, int, str], color: tuple[int, bool] | None, window: Box, orientation: int
     ) -> None:
         rows, columns, _ = source
         top, left, height, width = window

@@ -151,16 +151,8 @@ def run(job: Job, settings: Settings, spool: Spool) -> Packed:
 def _columns(main: Track, tracks: list[Track], sound: AudioTrack | None) -> tuple[Any, ...]:
     """ITEM_ROW, from `num_frames` on."""
     if sound and not tracks:
-        return (
-            0,
-            0,
-            0,
-            0.0,
-            sound["samples"] / sound["codec"]["rate"],
-            0.0,
-            int(Flag.AUDIO),
-            sound["codec"]["name"],
-        )
+        seconds = sound["samples"] / sound["codec"]["rate"]
+        return 0, 0, 0, 0.0, seconds, 0.0, int(Flag.AUDIO), sound["codec"]["name"]
     flags = Flag.IMAGE * (main["fps"] == 0) | Flag.AUDIO * bool(sound)
     for track in tracks:
         flags |= Flag.DEEP * track["deep"] | Flag.DAMAGED * bool(track["damage"])

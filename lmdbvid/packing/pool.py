@@ -27,6 +27,8 @@ PATIENCE_SECONDS = 120  # without one packet or frame getting done
 _QUEUED_SECONDS = 0.03  # of work per worker: enough to hide the round trip, too little to unbalance the end
 _MOST_QUEUED = 64
 _WORKER = "from lmdbvid.packing.worker import main; main()"
+# Or glibc gives each file's buffers back to the kernel, and faults them in again for the next.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 T = TypeVar("T")
 
@@ -56,7 +58,7 @@ class _Worker:
                 [sys.executable, "-P", "-c", _WORKER, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+                env={**_ALLOCATOR, **os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # Ctrl-C is the driver's to handle
             )
         self.connection = Connection(ours.detach())

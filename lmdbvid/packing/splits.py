@@ -114,11 +114,5 @@ def _place(blob: StoredBlob, span: Span | None) -> tuple[Any, ...] | str:
         first, stop = (0 if start <= 2 * tracks.tolerance(track) else int(before[0]) + 1), int(before[1]) + 1
     if not 0 <= first < stop or start >= end:
         return f"its span, {span.start:g} to {span.end}, holds none of the {frames} frames ({seconds:.2f} s)"
-    return (
-        first,
-        stop - first,
-        height,
-        width,
-        fps,
-        tracks.time_of(track, table, stop) - tracks.time_of(track, table, first),
-    )
+    seconds = tracks.time_of(track, table, stop) - tracks.time_of(track, table, first)
+    return first, stop - first, height, width, fps, seconds

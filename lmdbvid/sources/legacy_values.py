@@ -16,6 +16,8 @@ from ..errors import MediaError
 
 Parts = tuple[bytes, int | str | None, dict[str, Any] | None]  # media, label, meta
 
+_NUMPY = ("_reconstruct", "ndarray", "dtype", "scalar", "_frombuffer")
+
 
 class _Recipe:
     """Stands in for numpy's constructors in a pickle, and only notes what they were given."""
@@ -30,13 +32,7 @@ class _Recipe:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in (
-            "_reconstruct",
-            "ndarray",
-            "dtype",
-            "scalar",
-            "_frombuffer",
-        ):
+        if module.partition(".")[0] == "numpy" and name in _NUMPY:
             return _Recipe
         if (module, name) == ("_codecs", "encode"):  # how protocol 2 spells bytes
             return lambda text, _: text.encode("latin-1")
@@ -161,10 +157,7 @@ def datum(value: bytes) -> Parts:
         if fields.get(7):
             return data, label, None
         planes = np.frombuffer(data, np.uint8).reshape(fields[1], fields[2], fields[3])
-        return (
-            _png(planes[[2, 1, 0] if len(planes) >= 3 else slice(None)].transpose(1, 2, 0)),
-            label,
-            None,
-        )  # from BGR
+        planes = planes[[2, 1, 0]] if len(planes) >= 3 else planes  # from BGR
+        return _png(planes.transpose(1, 2, 0)), label, None
     except (ValueError, KeyError, TypeError):
         raise MediaError("it is not a whole Caffe Datum") from None

@@ -11,7 +11,7 @@ import numpy as np
 from .format import Flag
 from .snapshot import Snapshot
 
-_WORTH_TRANSCODING = 10  # decodes per frame; a transcoded pack costs about 3
+WORTH_TRANSCODING = 10  # decodes per frame; a transcoded pack costs about 3
 _NOTES = {
     Flag.DEEP: "deeper than 8 bits, or HDR: read as 8-bit, without tone mapping",
     Flag.DAMAGED: "damaged: what decodes was kept",
@@ -41,7 +41,7 @@ def summarize(snapshot: Snapshot) -> dict[str, Any]:
         labels.update(page["label"].tolist())
     decodes = totals["decodes"] / totals["video_frames"] if totals["video_frames"] else 1.0
     notes = [f"{totals[flag]:,} {text}." for flag, text in _NOTES.items() if totals[flag]]
-    if decodes > _WORTH_TRANSCODING:
+    if decodes > WORTH_TRANSCODING:
         notes.append(
             f"An average frame costs {decodes:.0f} decodes. If you read random clips and can accept a "
             "re-encode, packing with --transcode brings that to about 3."

@@ -55,11 +55,8 @@ def frame_note(index: int, seconds: float) -> str:
 
 def strips_of(video: Video, frames: int = FRAMES) -> list[Strip]:
     """One for each of its streams. What cannot be read says so, so that one bad item spoils no sheet."""
-    name, nothing, strips = (
-        title(video.key, video.label, video._classes),
-        np.empty((0, 1, 1, 3), np.uint8),
-        [],
-    )
+    name, nothing = title(video.key, video.label, video._classes), np.empty((0, 1, 1, 3), np.uint8)
+    strips = []
     for stream in video.streams:
         heading = name if len(video.streams) == 1 else f"{name}   {stream}"
         try:

@@ -60,15 +60,12 @@ class Video:
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            Video,
-            (self._snapshot, self.index),
-            (self.label, self.meta, self._stream, self.first_frame, self._count),
-        )
+        state = (self.label, self.meta, self._stream, self.first_frame, self._count)
+        return Video, (self._snapshot, self.index), state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.label, self.meta = state[:2]
-        self._select(*state[2:])
+        self.label, self.meta, *selection = state
+        self._select(*selection)
 
     def cut(self, start: int, stop: int) -> Video:
         """Frames `start` up to `stop` as a Video of their own, whose indices and times count from 0."""
@@ -155,10 +152,8 @@ class Video:
         """
         checks.optional(checks.whole, rate=rate, channels=channels)
         checks.between("start", start, -1e9, 1e9)
-        count = round(
-            rate
-            * checks.between("seconds", max(0, self.duration - start) if seconds is None else seconds, 0, 1e9)
-        )
+        seconds = max(0, self.duration - start) if seconds is None else seconds
+        count = round(rate * checks.between("seconds", seconds, 0, 1e9))
         if not self.has_audio:
             return np.zeros((channels, count), np.float32)
         try:
@@ -262,10 +257,10 @@ class Video:
             raise InputError(
                 f"{self.key!r}: frame indices must be a flat list of integers, not {indices!r:.80}."
             )
-        if array.size and not -count <= array.min() <= array.max() < count:
-            outside = array.max() if array.max() >= count else array.min()
+        numbers = array.tolist()  # for a few frames, Python is quicker than numpy
+        if (outside := next((n for n in numbers if not -count <= n < count), None)) is not None:
             raise OutOfRangeError(f"{self.key!r} has {count} frames, so there is no frame {outside}.")
-        return array.astype(np.int64) % count
+        return np.array([n % count for n in numbers], np.int64)
 
     def _view(self, crop: Box | None, size: Any, flip: bool, interpolation: str, exact: bool) -> View:
         try:

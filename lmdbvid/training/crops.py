@@ -136,10 +136,8 @@ class RandomResizedCrop(_Cropper):
     def _box(self, height: int, width: int, rng: np.random.Generator) -> Box:
         (small, large), (narrow, wide) = self.scale, self.ratio
         for share, shape, y, x in rng.random((10, 4)).tolist():
-            area, ratio = (
-                height * width * (small + share * (large - small)),
-                narrow * (wide / narrow) ** shape,
-            )
+            area = height * width * (small + share * (large - small))
+            ratio = narrow * (wide / narrow) ** shape
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
                 return int(y * (height - rows + 1)), int(x * (width - columns + 1)), rows, columns

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import torch
-from torch.nn.functional import interpolate
 
 from ..media.orientation import FLIP_X, FLIP_Y, TRANSPOSE, stored_box, turn_shape
 from .crops import Crop
+from .render import resample
 
 _BT601 = (0.299, 0.114)
 # The weights of red and blue in luma, by FFmpeg's number for the matrix; 2 is untagged.
@@ -36,16 +36,4 @@ def convert(
         rgb = rgb.transpose(2, 3)
     if axes := [axis for axis, flip in ((2, FLIP_Y), (3, FLIP_X)) if orientation & flip]:
         rgb = rgb.flip(axes)
-    return finish(rgb, crop)
-
-
-def finish(rgb: torch.Tensor, crop: Crop) -> torch.Tensor:
-    """From the crop's box, as float (T, 3, H, W), to its result, as uint8 (T, h, w, 3)."""
-    if rgb.shape[2:] != crop.size:
-        if crop.interpolation == "nearest":
-            rgb = interpolate(rgb, crop.size, mode="nearest-exact" if crop.antialias else "nearest")
-        else:
-            rgb = interpolate(rgb, crop.size, mode=crop.interpolation, antialias=crop.antialias)
-    top, left, height, width = crop.window or (0, 0, *crop.size)
-    pixels = rgb[:, :, top : top + height, left : left + width].round().clamp_(0, 255).to(torch.uint8)
-    return (pixels.flip(3) if crop.flip else pixels).permute(0, 2, 3, 1)
+    return resample(rgb, crop)

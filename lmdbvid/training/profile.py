@@ -10,9 +10,11 @@ import numpy as np
 
 from ..blob import Blob, Extent
 from ..compat import cores
+from ..errors import InputError
 from ..media.convert import Converter
 from ..media.read import pictures
 from ..media.track import frame_table
+from ..storage.summary import WORTH_TRANSCODING
 from ..store.store import Store
 from .crops import Crop, RandomResizedCrop
 from .pickers import Clip
@@ -46,6 +48,8 @@ class _Stopwatch(Blob):
 
 def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds: float) -> dict[str, Any]:
     """Read random clips on one thread for this long."""
+    if not any(page["num_frames"].any() for page in store._pages()):
+        raise InputError(f"{store.path} holds audio files alone, and this measures reading frames.")
     frames = frames or (16 if store._snapshot.has_videos() else 1)
     picker, cropper = Clip(frames, stride=stride), RandomResizedCrop(size, scale=(0.3, 1))
     rng, out, watch = np.random.default_rng(), np.empty((size, size, 3), np.uint8), _Stopwatch()
@@ -53,6 +57,8 @@ def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds
     while sum(watch.spent.values()) < seconds or not totals:
         video = store[int(rng.integers(len(store)))]
         watch.lap("read")
+        if not video.num_frames:
+            continue
         track, crop, watch.blob = video._track, cropper(video, rng), video._blob
         assert isinstance(crop, Crop)
         view = video._view(crop.box, crop.size, False, "bilinear", False)
@@ -63,9 +69,8 @@ def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds
             watch.lap("decode")
             converter.write(picture, out)
             watch.lap("convert")
-        totals.update(
-            clips=1, costly=track["decodes"] > 10, large=min(video.height, video.width) > 1.6 * size
-        )
+        costly, large = track["decodes"] > WORTH_TRANSCODING, min(video.height, video.width) > 1.6 * size
+        totals.update(clips=1, costly=costly, large=large)
     total = sum(watch.spent.values())
     shares = {stage: spent / total for stage, spent in watch.spent.items()}
     return {

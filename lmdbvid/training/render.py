@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import interpolate
 
 from ..errors import MediaError
 from ..store.video import Video
 from .crops import Crop
-from .nv12 import finish
 
 
 def render(video: Video, clips: NDArray[np.int64], crops: Sequence[Crop], out: NDArray[np.uint8]) -> None:
@@ -39,7 +39,19 @@ class _Finisher:
 
     def __call__(self, position: int, pixels: NDArray[np.uint8]) -> None:
         rgb = torch.from_numpy(pixels).permute(2, 0, 1)[None]
-        self._out[position] = finish(rgb.float(), self._crop)[0].numpy()
+        self._out[position] = resample(rgb.float(), self._crop)[0].numpy()
+
+
+def resample(rgb: torch.Tensor, crop: Crop) -> torch.Tensor:
+    """From the crop's box, as float (T, 3, H, W), to its result, as uint8 (T, h, w, 3)."""
+    if rgb.shape[2:] != crop.size:
+        if crop.interpolation == "nearest":
+            rgb = interpolate(rgb, crop.size, mode="nearest-exact" if crop.antialias else "nearest")
+        else:
+            rgb = interpolate(rgb, crop.size, mode=crop.interpolation, antialias=crop.antialias)
+    top, left, height, width = crop.window or (0, 0, *crop.size)
+    pixels = rgb[:, :, top : top + height, left : left + width].round().clamp_(0, 255).to(torch.uint8)
+    return (pixels.flip(3) if crop.flip else pixels).permute(0, 2, 3, 1)
 
 
 def matching(crops: Sequence[Crop], lead: Video, other: Video, name: str) -> list[Crop]:

@@ -32,10 +32,8 @@ class Audio:
         """For these frames, or for the row of an audio file."""
         if indices is None:
             start, end = video.meta.get("span", (0, None))
-            start, end = (
-                start % video.duration,
-                video.duration if end is None else end if end > 0 else end + video.duration,
-            )
+            start %= video.duration
+            end = video.duration if end is None else end if end > 0 else end + video.duration
             seconds = end - start
         else:
             clip = video.cut(int(indices.min()), int(indices.max()) + 1)

@@ -76,6 +76,5 @@ class WindowIndex:
         index -= int(windows[page])
         counts = self._windows.count(self._rows._page_from(int(rows[page]))["num_frames"])
         row = int(np.searchsorted(counts.cumsum(), index, "right"))
-        return int(rows[page]) + row, (index - int(counts[:row].sum())) * (
-            self._windows.step or self._windows.length
-        )
+        step = self._windows.step or self._windows.length
+        return int(rows[page]) + row, (index - int(counts[:row].sum())) * step

@@ -11,29 +11,9 @@ from .row import ListOptions, Row, Span, label_of, number
 
 # In order of preference.
 PATHS = (
-    *(
-        "path",
-        "file_name",
-        "filename",
-        "file_path",
-        "filepath",
-        "file",
-        "video_path",
-        "image_path",
-        "audio_path",
-    ),
-    *(
-        "frame_dir",
-        "video",
-        "image",
-        "youtube_id",
-        "videoid",
-        "video_id",
-        "video_name",
-        "image_id",
-        "audio",
-        "id",
-    ),
+    *("path", "file_name", "filename", "file_path", "filepath", "file"),
+    *("video_path", "image_path", "audio_path", "frame_dir", "video", "image"),
+    *("youtube_id", "videoid", "video_id", "video_name", "image_id", "audio", "id"),
 )
 _LABELS = ("label", "labels", "class", "class_id", "category", "target")
 _SPANS = (
@@ -108,10 +88,8 @@ def _row(where: str, fields: dict[str, Any], options: ListOptions) -> Row:
         names = [f"{fields['page_dir']}/{name}", *names] if fields.get("page_dir") else names
         fields.setdefault("text", fields.get("name", ""))
     if "template" in fields and "placeholders" in fields:  # its "label" is a caption
-        fields["text"], fields["label"] = (
-            fields.get("label", ""),
-            re.sub(r"[\[\]]", "", str(fields["template"])),
-        )
+        fields["text"] = fields.get("label", "")
+        fields["label"] = re.sub(r"[\[\]]", "", str(fields["template"]))
     return Row(where, names, _labels(where, fields, options), fields, span)
 
 

@@ -46,10 +46,8 @@ class Listing:
                     "Use one kind, or pass --classes."
                 )
             self.kind, self.notes, self.frame_folders = parsed.kind, parsed.notes, parsed.frame_folders
-            self._typed, self.classes = (
-                parsed.typed,
-                list(classes or parsed.classes or self._classes_beside()),
-            )
+            self._typed = parsed.typed
+            self.classes = list(classes or parsed.classes or self._classes_beside())
             self._fixed = bool(self.classes)
             if self._fixed and (unknown := self._names - set(self.classes)):
                 raise InputError(

@@ -35,7 +35,9 @@ def inputs(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda p: p.name
+)
 def test_the_code_runs(page, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
     if "pack videos/ train.lmdb" not in page.read_text():
@@ -53,13 +55,20 @@ def test_the_code_runs(page, inputs, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text()):
-        assert (path := page.parent / target).exists()
+        path = page.parent / target
+        assert path.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_reference_names_every_export_command_and_flag():
-    flags = [flag for command in main.commands.values() for p in command.params for flag in p.opts if flag[0] == "-"]
+    flags = [
+        flag
+        for command in main.commands.values()
+        for p in command.params
+        for flag in p.opts
+        if flag[0] == "-"
+    ]
     named = set(re.findall(r"`([\w-]+)", (ROOT / "docs" / "reference.md").read_text()))
     assert {*lmdbvid.__all__, *main.commands, *flags} - named == set()

@@ -121,13 +121,18 @@ def test_a_change_of_size_and_a_restarted_clock(tmp_path):
     assert np.array_equal(video.read([90], crop=(3, 5, 41, 51)), video.read([90])[:, 3:44, 5:56])
 
 
-def test_a_palette_that_comes_with_the_packets(tmp_path):
-    with av.open(str(path := tmp_path / "a.avi"), "w") as output:
-        stream = output.add_stream("rawvideo", 30, pix_fmt="pal8", width=64, height=48)
+def with_palette(path, size):
+    with av.open(str(path), "w") as output:
+        stream = output.add_stream("rawvideo", 30, pix_fmt="pal8", height=size[0], width=size[1])
         palette = np.random.default_rng(0).integers(0, 256, (256, 4), np.uint8)
         for n in range(5):
-            frame = av.VideoFrame.from_ndarray((np.asarray(picture(seed=n).convert("L")), palette), "pal8")
+            frame = av.VideoFrame.from_ndarray((np.asarray(picture(size, n).convert("L")), palette), "pal8")
             output.mux(stream.encode(frame))
+    return path
+
+
+def test_a_palette_that_comes_with_the_packets(tmp_path):
+    path = with_palette(tmp_path / "a.avi", (48, 64))
     assert_exact(pack_one(path), plain_decode(path))
 
 

@@ -1,0 +1,1 @@
+"""What earlier releases wrote and offered. Add to these files, and never change them."""

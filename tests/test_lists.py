@@ -131,6 +131,26 @@ def test_columns_get_their_types(tmp_path):
     ]
 
 
+def test_what_spreadsheets_and_pandas_add(tmp_path):
+    path = write(tmp_path / "a.csv", "label,video_id,n\nrun,7.0,1\nswim,8.0,2\nTotal,,\n")
+    rows, fields = read(path, ["7.mp4", "8.mp4"])
+    assert rows == [("7.mp4", [0], None), ("8.mp4", [1], None), (None, [], None)]
+    assert repr(fields[0]["n"]) == "1"
+    coco = {
+        "images": [{"id": 4, "file_name": "swim/c.mp4"}],
+        "annotations": [{"image_id": 4, "category_id": "13", "bbox": ["5", "8.5", 40, 30]}],
+        "categories": [{"id": 13.0, "name": "sign"}],
+    }
+    (fields,) = read(write(tmp_path / "a.json", json.dumps(coco)))[1]
+    assert (fields["boxes"], fields["categories"]) == ([[5, 8.5, 40, 30]], [13])
+
+
+@pytest.mark.parametrize(("other", "notes"), [("Café", 1), ("cafe\u0301", 1), ("café.", 1), ("tea", 0)])
+def test_classes_that_look_alike_get_a_note(other, notes, tmp_path):
+    path = write(tmp_path / "a.csv", f"path,label\na.mp4,café\nb.mp4,{other}\n")
+    assert len(Listing(str(path), ListOptions(), None).notes) == notes
+
+
 def test_parquet(tmp_path):
     import pyarrow.parquet
 

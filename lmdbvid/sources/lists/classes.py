@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...errors import InputError
@@ -20,12 +21,12 @@ def numbered(numbers: Mapping[str, Any]) -> list[str]:
     names: dict[int, str] = {}
     for name, value in numbers.items():
         place = number(value)
-        if not isinstance(place, int) or not 0 <= place <= MAX_CLASS_NUMBER or place in names:
+        if place is None or place % 1 or not 0 <= place <= MAX_CLASS_NUMBER or place in names:
             raise InputError(
                 f"the class {name!r:.60} needs a number of its own, "
                 f"from 0 to {MAX_CLASS_NUMBER:,}, not {value!r:.40}."
             )
-        names[place] = str(name)
+        names[int(place)] = str(name)
     return [names.get(place, "") for place in range(max(names, default=-1) + 1)]
 
 
@@ -45,6 +46,16 @@ def read_classes(path: str) -> list[str]:
         return numbered({pair[2]: pair[1] for pair in pairs if pair}) if all(pairs) else lines
     except (ValueError, OSError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def lookalikes(names: Iterable[str]) -> list[str]:
+    """A note, if two classes are probably one that was typed in two ways."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        other = seen.setdefault(re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", name).casefold()), name)
+        if other != name:
+            return [f"{other!a} and {name!a} are two classes. If they are one, spell them alike."]
+    return []
 
 
 def beside(path: str) -> list[str]:

@@ -76,6 +76,10 @@ def _row(where: str, fields: dict[str, Any], options: ListOptions) -> Row:
     candidates = [name for name in candidates if name != "id"] or candidates
     name = next((fields[column] for column in candidates if _present(fields[column])), "")
     name = name.get("path") if isinstance(name, Mapping) else name  # as Hugging Face's Parquet has it
+    if re.fullmatch(r"[0-9]{1,15}\.0", str(name)):  # an id from a column of floats
+        name = str(name)[:-2]
+    if name == "":  # such as a line of totals, whose cells must not become classes or set a column's type
+        return Row(where, [""], [], {})
     if not isinstance(name, str | int):
         raise InputError(
             f"{where}: the path is {name!r:.40}, and should be text. Name its column with --path-column."

@@ -46,6 +46,7 @@ class Listing:
                     "Use one kind, or pass --classes."
                 )
             self.kind, self.notes, self.frame_folders = parsed.kind, parsed.notes, parsed.frame_folders
+            self.notes += class_files.lookalikes(self._names)
             self._typed = parsed.typed
             self.classes = list(classes or parsed.classes or self._classes_beside())
             self._fixed = bool(self.classes)

@@ -95,7 +95,9 @@ def _coco(document: dict[str, Any]) -> Parsed:
             by_image.get(annotation["image_id"], []).append(annotation)
         rows = [_coco_row(image, by_image[image["id"]]) for image in document["images"]]
         classes = numbered({category["name"]: category["id"] for category in document.get("categories", [])})
-    except (KeyError, TypeError, AttributeError) as error:
+    except InputError:
+        raise
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise InputError(
             f"it looks like COCO, but an entry lacks a field or has a wrong one ({error})."
         ) from None
@@ -107,8 +109,8 @@ def _coco_row(image: dict[str, Any], annotations: list[dict[str, Any]]) -> Row:
     boxed = [annotation for annotation in annotations if "bbox" in annotation]
     fields = {
         "image_id": image["id"],
-        "boxes": [annotation["bbox"] for annotation in boxed],
-        "categories": [annotation["category_id"] for annotation in boxed],
+        "boxes": [[float(value) for value in annotation["bbox"]] for annotation in boxed],
+        "categories": [int(annotation["category_id"]) for annotation in boxed],
         "captions": [annotation["caption"] for annotation in annotations if "caption" in annotation],
         "annotations": annotations,
     }

@@ -11,6 +11,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 from lmdbvid import Item, Store, pack
+from lmdbvid.media.container import ANY_METADATA
 from tools.sample_media import panning, scene
 
 CORPUS = Path(os.environ.get("LMDBVID_CORPUS", Path(__file__).parents[2] / "shared" / "media"))
@@ -63,7 +64,7 @@ def copy_packets(source, target, *, shift=0, skip=0):
 def play(path):
     """Yield each frame of a plain decode as upright RGB. Mirroring is left to the tests that use it."""
     reformatter, first = VideoReformatter(), None
-    with av.open(str(path), metadata_errors="replace") as container:
+    with av.open(str(path), **ANY_METADATA) as container:
         stream = container.streams.best("video")
         stream.thread_count = 1
         for frame in container.decode(stream):

@@ -121,6 +121,14 @@ def test_a_change_of_size_and_a_restarted_clock(tmp_path):
     assert np.array_equal(video.read([90], crop=(3, 5, 41, 51)), video.read([90])[:, 3:44, 5:56])
 
 
+def test_a_title_that_is_not_utf8(tmp_path):
+    path = encode(tmp_path / "a.avi", "mpeg4", frames=3, prepare=lambda s: s.metadata.update(title="cafe!"))
+    expected = plain_decode(path)
+    assert b"cafe!" in (data := path.read_bytes())
+    path.write_bytes(data.replace(b"cafe!", b"caf\xe9!"))
+    assert_exact(pack_one(path), expected)
+
+
 def with_palette(path, size):
     with av.open(str(path), "w") as output:
         stream = output.add_stream("rawvideo", 30, pix_fmt="pal8", height=size[0], width=size[1])

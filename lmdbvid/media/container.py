@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 from av.container import InputContainer
@@ -12,6 +12,9 @@ from ..errors import MediaError
 
 _PLAYLISTS = (b"ffconcat", b"#EXTM3U")
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would render them as ANSI art
+
+# Before version 19, PyAV has to be told not to refuse a file for a title that is not UTF-8.
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 class _Nameless(io.RawIOBase):
@@ -45,9 +48,7 @@ def open_container(file: BinaryIO) -> InputContainer:
         raise MediaError("it is a playlist that names other files; pack those instead")
     try:
         # With no protocol allowed, no file can make FFmpeg open another file or a URL.
-        container = av.open(
-            _Nameless(file), "r", options={"protocol_whitelist": "none"}, metadata_errors="replace"
-        )
+        container = av.open(_Nameless(file), "r", options={"protocol_whitelist": "none"}, **ANY_METADATA)
     except (av.FFmpegError, OSError) as error:
         raise MediaError(_why_not(head, error)) from None
     if container.format.name in _TEXT_FORMATS:

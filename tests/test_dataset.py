@@ -215,3 +215,21 @@ def test_on_error(packed, tmp_path):
     hopeless = LMDBVideoDataset(packed, frames=Clip(99, short="raise"), on_error="resample")
     with pytest.warns(UserWarning, match="instead"), pytest.raises(MediaError, match="Gave up after 10"):
         hopeless[0]
+
+
+@pytest.mark.parametrize(
+    ("crop", "sizes"),
+    [
+        (Resize((48, 64)), [(48, 64)] * 2),
+        (Resize(np.int64(24)), [(24, 32)] * 2),
+        (48, [(48, 48)] * 2),
+        (RandomCrop(16), [(16, 16), (32, 32)]),
+        (None, [(48, 64), (96, 128)]),
+    ],
+)
+def test_the_kind_of_crop_decides_the_size_of_other_streams(crop, sizes, tmp_path):
+    streams = {"small": image_bytes(size=(48, 64)), "large": image_bytes(size=(96, 128))}
+    sample = LMDBVideoDataset(pack([Item("a", streams)], tmp_path / "a").path, crop=crop, streams=[*streams])[
+        0
+    ]
+    assert [sample[name].shape[-2:] for name in streams] == sizes

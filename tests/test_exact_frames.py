@@ -124,7 +124,8 @@ def test_a_change_of_size_and_a_restarted_clock(tmp_path):
 def test_a_title_that_is_not_utf8(tmp_path):
     path = encode(tmp_path / "a.avi", "mpeg4", frames=3, prepare=lambda s: s.metadata.update(title="cafe!"))
     expected = plain_decode(path)
-    assert b"cafe!" in (data := path.read_bytes())
+    data = path.read_bytes()
+    assert b"cafe!" in data
     path.write_bytes(data.replace(b"cafe!", b"caf\xe9!"))
     assert_exact(pack_one(path), expected)
 

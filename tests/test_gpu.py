@@ -72,9 +72,12 @@ def test_bad_options_raise_at_once(options, message, packed):
 def test_without_a_driver(packed, monkeypatch):
     with pytest.raises(InputError, match="no driver"):
         ClipLoader(LMDBVideoDataset(packed), decoder="cuda")
-    for name in ("set_device", "synchronize"):  # as where torch has a GPU, and the container lacks NVDEC
-        monkeypatch.setattr(torch.cuda, name, lambda *_: None)
+    for name in ("device", "synchronize"):  # as where torch has a GPU, and the container lacks NVDEC
+        monkeypatch.setattr(torch.cuda, name, contextlib.nullcontext)
     with pytest.raises(InputError, match="cannot reach NVDEC"):
+        Nvdec(torch.device("cuda:0")).check()
+    monkeypatch.setattr(Nvdec, "_accelerator", lambda _: None)  # and where PyAV falls back to the CPU
+    with pytest.raises(InputError, match="no CUDA decoder"):
         Nvdec(torch.device("cuda:0")).check()
 
 

@@ -285,3 +285,30 @@ def test_a_frame_list_implies_frame_folders(tmp_path):
     )
     sample = LMDBVideoDataset(tmp_path / "a.lmdb", frames=5)[0]
     assert (sample["frame_indices"].tolist(), sample["label"]) == ([2, 3, 4, 5, 6], 127)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "span"),
+    [
+        ("path,labels\nswim/c.mp4,\"['y', 'x']\"", [1, 0], None),
+        ('path,label\nswim/c.mp4,"1,2"', [1, 2], None),
+        ("path;label\nswim/c.mp4;3,0", [3], None),
+        ("video_id,start_frame,stop_frame\nc,10,20", [], (10, 20, "frames")),
+        ("swim/c.mp4 1\nrun/a b.mp4\t2\nrun/é 2.mp4 3", [1], None),
+    ],
+)
+def test_cells_as_other_tools_write_them(text, labels, span, tmp_path):
+    rows, fields = read(write(tmp_path / "a.csv", text))
+    assert (rows[0], "text" in fields[0]) == (("swim/c.mp4", labels, span), False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,start,duration\nswim/c.mp4,1,2", "'start' and 'duration', but no 'end'"),
+        ("train/swim/c.mp4 0\nval/swim/c.mp4 1", "both end with 'swim/c.mp4'"),
+    ],
+)
+def test_what_could_be_misread_is_refused(text, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(write(tmp_path / "a.csv", text))

@@ -237,3 +237,21 @@ def test_bench(tmp_path):
             1000 / result["clips_per_second_per_core"]
         )
         assert ("--transcode" in cli("bench", tmp_path / name, "--seconds", 0).stdout) == hinted
+
+
+def test_unpack_replaces_a_file_only_with_a_whole_one(tmp_path):
+    data, kept = image_bytes(), write(tmp_path / "out" / "a.png", "precious")
+    items = [Item("a.png", data), Item("/x", image_bytes(seed=1), meta={b"raw": 1}), Item("%2F/x", data)]
+    file = pack(items, tmp_path / "a.lmdb", workers=1).path / "data.mdb"
+    file.write_bytes(file.read_bytes().replace(data, data[::-1], 1))
+    with pytest.raises(PackError, match=r"(?s)2 of 3.*a\.png.*also the name of another item"):
+        unpack(file.parent, kept.parent, overwrite=True)
+    assert kept.read_text() == "precious"
+    assert (kept.parent / "%2F" / "x").read_bytes() == image_bytes(seed=1)
+
+
+def test_a_stray_image_does_not_cost_a_class_of_frame_folders(tmp_path):
+    for name in ("run/a/1.png", "run/cover.png", "swim/b/1.png"):
+        write(tmp_path / "in" / name, image_bytes())
+    store = Store(pack(tmp_path / "in", tmp_path / "out", frame_folders=True).path)
+    assert (store.classes, store["run/a"].label, store["swim/b"].label) == (["run", "swim"], 0, 1)

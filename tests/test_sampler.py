@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from lmdbvid import Clip, EpochSampler, InputError, LMDBVideoDataset, RandomResizedCrop
+from lmdbvid import Clip, ClipLoader, EpochSampler, InputError, LMDBVideoDataset, RandomResizedCrop
 from lmdbvid.training.permutation import permute
 
 
@@ -127,3 +127,24 @@ def test_stateful_dataloader(workers, stop, packed):
     assert [batch["video"].tolist() for batch in resumed] == batches[stop:]
     resumed.sampler.set_epoch(4)
     assert len(list(resumed)) == 5
+
+
+@pytest.mark.parametrize("kind", ["ClipLoader", 0, 1])
+def test_plain_indices_stay_random_beside_an_open_epoch(kind, packed):
+    dataset = LMDBVideoDataset(packed, frames=Clip(1))
+    if kind == "ClipLoader":
+        batches = iter(ClipLoader(dataset, 2, workers=1))
+    else:
+        batches = iter(DataLoader(dataset, 2, sampler=EpochSampler(dataset), num_workers=kind))
+    next(batches)
+    assert len({int(dataset[0]["frame_indices"]) for _ in range(10)}) > 1
+
+
+def test_stateful_dataloader_after_a_finished_epoch():
+    def make(epoch):
+        (sampler := EpochSampler(10)).set_epoch(epoch)
+        return StatefulDataLoader(range(10), batch_size=5, sampler=sampler, num_workers=1)
+
+    list(loader := make(3))
+    (resumed := make(4)).load_state_dict(loader.state_dict())
+    assert torch.cat(list(resumed)).tolist() == list(make(4).sampler)

@@ -144,3 +144,15 @@ def test_a_cluster_that_loses_its_driver_and_a_worker(cluster, tmp_path):
     found = content(output)
     assert found[2].pop()[0] == "c/crash.png"
     assert (found, (output / "unfinished").exists()) == (wanted, False)
+
+
+def test_unpublished_parts_are_not_discarded_and_a_changed_list_is_noticed(folder, packed, tmp_path):
+    listing, path = write(tmp_path / "a.txt", "run/1.mp4 cat"), tmp_path / "out"
+    pack(folder, path, part="0/1", annotations=listing)
+    for command in (["pack", folder, path], ["pack", folder, path, "--append"], ["merge", packed, path]):
+        assert "Run `lmdbvid finish` first" in cli(*command).stderr
+    write(listing, "run/1.mp4 zebra")
+    with pytest.raises(PackError, match="has changed"):
+        finish(path)
+    pack(folder, path, part="0/1", annotations=listing)
+    assert Store(finish(path).path).classes == ["zebra"]

@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 
-from lmdbvid import CenterCrop, Clip, InputError, Item, LMDBVideoDataset, Store, annotate, pack, show
+from lmdbvid import (
+    CenterCrop,
+    Clip,
+    InputError,
+    Item,
+    LMDBImageFolder,
+    LMDBVideoDataset,
+    Store,
+    annotate,
+    pack,
+    show,
+)
 from lmdbvid.store import sheet
 from lmdbvid.viewer import queries
 
@@ -165,3 +176,22 @@ def test_the_page(url, browser):
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
     assert all(name.startswith(url) for name in loaded)
     assert (browser.title.endswith("a.lmdb"), browser.get_log("browser")) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("transform", "strips"), [(lambda v: v[0], 1), (lambda v: [v[:1], v], 2), (lambda v: v[:, :1], 1)]
+)
+def test_sheets_of_transformed_clips(transform, strips, packed, drawn):
+    dataset = LMDBVideoDataset(packed, frames=2, transform=transform)
+    for source in (dataset, next(iter(DataLoader(dataset, 2))) | {"epoch": 3}):
+        show(source, clips=2)
+        assert [strip.frames.shape[1:] for strip in drawn] == [(96, 128, 3)] * 2 * strips
+
+
+def test_a_sheet_of_an_image_folder_and_of_a_key(folder, truth, tmp_path, drawn):
+    path = pack(folder, tmp_path / "a", annotations=write(tmp_path / "a.txt", "run/1.mp4 cat")).path
+    show(LMDBImageFolder(path))
+    assert np.array_equal(drawn[0].frames, truth["run/1.mp4"][:1])
+    annotate(path, write(tmp_path / "a.txt", "run/1.mp4 dog"))
+    cli("show", path, "run/1.mp4", "-o", tmp_path / "a.png")
+    assert drawn[0].title.endswith("[dog]")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from typing import Any
 
 import click
@@ -50,9 +51,11 @@ def unpack(path: str, folder: str, overwrite: bool) -> None:
     Example:
       lmdbvid unpack train.lmdb videos/
     """
-    from ..store.unpack import unpack
+    from ..store.unpack import ANNOTATIONS, unpack
 
     say(f"Unpacked {unpack(path, folder, overwrite=overwrite):,} items into {folder}.")
+    if os.path.isdir(lists := os.path.join(folder, ANNOTATIONS)):
+        say(f"Labels and splits are in {lists}.")
 
 
 @main.command()
@@ -113,9 +116,13 @@ def show(path: str, key: str | None, output: str, split: str | None, **options: 
     from ..store.store import Store
     from ..viewer.show import show
 
-    if key is not None and split is not None:
-        raise click.UsageError("Pass a KEY or --split, not both.")
-    show(Store(path)._rows(split) if key is None else Store(path)[key], output, **options)
+    store = Store(path)
+    rows = store._rows(split)
+    if key is None:
+        show(rows, output, **options)
+    else:  # as a dataset has it: with the labels and spans of its rows
+        listed = [] if isinstance(rows, Store) else list(rows._of_item(store[key].index))
+        show(listed or store[key], output, **options)
     say(f"Wrote {output}.")
 
 

@@ -48,7 +48,9 @@ def open_container(file: BinaryIO) -> InputContainer:
         raise MediaError("it is a playlist that names other files; pack those instead")
     try:
         # With no protocol allowed, no file can make FFmpeg open another file or a URL.
-        container = av.open(_Nameless(file), "r", options={"protocol_whitelist": "none"}, **ANY_METADATA)
+        container: InputContainer = av.open(
+            _Nameless(file), "r", options={"protocol_whitelist": "none"}, **ANY_METADATA
+        )
     except (av.FFmpegError, OSError) as error:
         raise MediaError(_why_not(head, error)) from None
     if container.format.name in _TEXT_FORMATS:

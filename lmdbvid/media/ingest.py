@@ -22,7 +22,7 @@ from .convert import resize
 from .index import Indexer
 from .orientation import TRANSPOSE, turn_shape, upright
 from .source import Source
-from .timeline import Timeline, steady, thin, timeline
+from .timeline import Timeline, is_steady, steady, thin, timeline
 from .track import KEYFRAME, MAX_FRAMES, ROW, Codec, Track, new_track
 from .transcode import Transcode, encode, shrink
 
@@ -113,11 +113,14 @@ class Ingester:
     def _encode(self, frames: Iterable[av.VideoFrame], line: Timeline) -> Track:
         transcode = self._settings.transcode
         assert transcode
-        kept, line = thin(line, transcode.fps or line.fps)
+        kept, thinned = thin(line, transcode.fps or line.fps)
         keep = np.zeros(kept[-1] + 1, bool)
         keep[kept] = True
         chosen = (frame for frame, wanted in zip(frames, keep, strict=False) if wanted)
-        return encode(chosen, Fraction(line.fps), lambda: line, self._spool, transcode)
+        track = encode(chosen, Fraction(thinned.fps), lambda: thinned, self._spool, transcode)
+        if len(kept) < len(line.times):
+            track["source_fps"] = line.fps if is_steady(line) else 0.0
+        return track
 
     def _still(self, data: bytes, image: Image.Image) -> Track:
         deep, name = images.is_deep(image), _codec_name(image)
@@ -132,6 +135,10 @@ class Ingester:
         line = Timeline(np.zeros(1, np.int64), 0, Fraction(1), 0.0)
         track = self._pictures("images", name, [self._spool.append(data)], line, shape, turn)
         track["deep"], track["origin"] = deep, "transcoded" if resized else "copied"
+        if resized:
+            track["source_size"] = list(
+                turn_shape((image.height, image.width), images.exif_orientation(image))
+            )
         return track
 
     def _frame_files(self, files: Sequence[File]) -> Track:

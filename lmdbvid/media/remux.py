@@ -27,6 +27,8 @@ _MUXERS = {
     "mpegvideo": ["mpeg2video"],
 }
 _GENERAL = ["mp4", "matroska", "mov", "avi", "nut"]
+_MOVIE_TICKS = 1000  # in a second of an edit list; FFmpeg's default differs between versions
+_MP4_OPTIONS = {"movie_timescale": str(_MOVIE_TICKS)}
 
 
 def remux(track: Track | None, sound: AudioTrack | None, blob: Blob, file: BinaryIO, name: str) -> None:
@@ -40,7 +42,7 @@ def remux(track: Track | None, sound: AudioTrack | None, blob: Blob, file: Binar
         file.seek(0)
         file.truncate()
         try:
-            with av.open(file, "w", format=muxer) as output:
+            with av.open(file, "w", format=muxer, container_options=_MP4_OPTIONS) as output:
                 streams = []
                 if track:
                     streams.append(_video_packets(track, blob, _add_video(output, track)))
@@ -76,7 +78,7 @@ def _end_edit_list(file: BinaryIO, seconds: Fraction) -> None:
     file.seek(at)
     width = 8 if file.read(1) == b"\1" else 4
     file.seek(end - 2 * width - 4)  # the last entry: duration, start, rate
-    file.write(max(1, int(seconds * 1000)).to_bytes(width))
+    file.write(max(1, int(seconds * _MOVIE_TICKS)).to_bytes(width))
 
 
 def add_copy_stream(output: OutputContainer, codec: str, **stub: Any) -> Any:

@@ -24,6 +24,12 @@ def steady(frames: int, rate: Fraction) -> Timeline:
     return Timeline(np.arange(frames, dtype=np.int64), frames, 1 / rate, float(rate))
 
 
+def is_steady(line: Timeline) -> bool:
+    """Whether a frame's number can be told from its time."""
+    places = line.times * float(line.time_base) * line.fps
+    return bool(np.abs(places - np.arange(len(places))).max() < 0.5)
+
+
 def timeline(stamps: NDArray[np.int64], time_base: Fraction, rate: Fraction, last_duration: int) -> Timeline:
     """From the container's stamps in display order, which may be absent, shuffled (AVI) or restart (TS)."""
     known = np.flatnonzero(stamps != NO_TIME)

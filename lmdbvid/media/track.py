@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from fractions import Fraction
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +71,8 @@ class Track(TypedDict):
     deep: bool
     origin: Literal["copied", "transcoded", "expanded"]
     damage: str | None
+    source_size: NotRequired[list[int]]  # of a still that was shrunk
+    source_fps: NotRequired[float]  # of a video that lost frames to --fps; 0 if it was not steady
 
 
 def new_track(

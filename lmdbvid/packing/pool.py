@@ -52,7 +52,7 @@ class _Worker:
     def __init__(self, settings: Settings, scratch: str) -> None:
         ours, theirs = socket.socketpair()
         package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-        path = os.pathsep.join([*filter(None, sys.path), package])
+        path = os.pathsep.join([*map(os.path.abspath, sys.path), package])
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _WORKER, str(theirs.fileno())],

@@ -64,6 +64,7 @@ class Whole(TypedDict):
     digest: int  # of the keys, the labels and the options
     classes: list[str]
     lists: dict[str, Any] | None  # how to read the annotations again
+    lists_digest: int
 
 
 class Order:
@@ -88,8 +89,10 @@ class Order:
             digest.update(dumps(item.key))
             self._items.append(item)
         classes = number_classes(selection.classes, names, numbered)
-        digest.update(dumps(classes))
-        self.whole = Whole(digest=digest.intdigest(), classes=classes, lists=selection.recipe)
+        digest.update(dumps([classes, listed := selection.lists_digest()]))
+        self.whole = Whole(
+            digest=digest.intdigest(), classes=classes, lists=selection.recipe, lists_digest=listed
+        )
 
     def __len__(self) -> int:
         return len(self._items)
@@ -183,6 +186,11 @@ def publish(work: Path, total: int) -> list[str]:
     tables = {}
     if whole["lists"]:
         with contextlib.closing(Selection.from_recipe(whole["lists"], exclude=str(output))) as selection:
+            if selection.lists_digest() != whole["lists_digest"]:
+                raise PackError(
+                    f"The list of {output} has changed since its parts were packed. Run every part again; "
+                    "what is packed already is kept."
+                )
             staged = [splits.bind(name, listing, snapshot) for name, listing in selection.listings.items()]
         path, header = splits.write_alone(work, staged)
         tables = manifest.splits_of(str(path), header)

@@ -7,18 +7,15 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..errors import InputError
-from ..media import track as tracks
 from ..sources.lists.listing import Listing
-from ..sources.lists.row import Span
-from ..spill import Spill
+from ..spill import KeyNumbers, Spill
 from ..storage.format import ITEM_ROW, NOTE_ROW, SPLIT_ROW, Header
 from ..storage.manifest import SPLIT_PREFIX, UNMATCHED_PREFIX
-from ..storage.reader import StoredBlob
+from ..storage.reader import Table
 from ..storage.snapshot import Snapshot
 from ..storage.writer import Writer
+from .spans import NoFitError, fit
 
 
 class StagedSplit:
@@ -43,28 +40,40 @@ class StagedSplit:
         )
 
 
-def bind(name: str, listing: Listing, snapshot: Snapshot) -> StagedSplit:
-    """Find each row's item, and the frames of its span."""
+def bind(name: str, listing: Listing, snapshot: Snapshot, earlier: Table | None = None) -> StagedSplit:
+    """Find each row's item, and its span there. Rows of `earlier` stay, unless the list names their item."""
     if not listing.matched:
         listing.match(snapshot.keys())
     listing.locate(snapshot.keys())
-    split = StagedSplit(
-        name, classes=listing.classes, fields=listing.fields, recognised=listing.kind, notes=listing.notes
-    )
+    fields = list(dict.fromkeys([*(earlier.info["about"]["fields"] if earlier else []), *listing.fields]))
+    classes = max(listing.classes, earlier.info["about"]["classes"] if earlier else [], key=len)
+    split = StagedSplit(name, classes=classes, fields=fields, recognised=listing.kind, notes=listing.notes)
+    kept = KeyNumbers()
+    for blob in earlier.blobs() if earlier else ():
+        if listing.first_row(key := snapshot.key_of(int(blob.row["item"]))) is None:
+            kept.add(key)
+            split.rows.append((blob.record(), tuple(blob.row.item()[4:])))
+    if split.rows:
+        listing.notes.append(
+            f"{len(split.rows):,} earlier rows stay, for items that this list does not name."
+        )
     for item, row in listing.rows():
-        place = "no file in the pack has this name" if item is None else _place(snapshot.blob(item), row.span)
-        if isinstance(place, str):
-            split.rows_without_file.append([row.names[-1], f"{row.where}: {place}"])
+        try:
+            if item is None:
+                raise NoFitError("no file in the pack has this name")
+            values, place = fit(row, snapshot.blob(item))
+        except NoFitError as reason:
+            split.rows_without_file.append([row.names[-1], f"{row.where}: {reason}"])
         else:
-            fields = {**row.fields, "span": row.span[:2]} if row.span and not place[1] else row.fields
-            split.rows.append((fields, (item, row.labels[0] if row.labels else -1, *place)))
+            split.rows.append((values, (item, row.labels[0] if row.labels else -1, *place)))
     if not split.rows:
         example, why = next(iter(split.rows_without_file))
         raise InputError(
             f"{listing.path}, read as {listing.kind}: no row fits a file. For {example!r}, {why}."
         )
     for key in listing.unlisted():
-        split.files_without_row.append([key, "no row names this file"])
+        if key not in kept:
+            split.files_without_row.append([key, "no row names this file"])
     return split
 
 
@@ -86,33 +95,3 @@ def write_into(path: Path, header: Header, splits: list[StagedSplit]) -> None:
             for split in splits:
                 split.write(writer)
             writer.seal(classes=header["classes"], about=header["about"], replaces=header["replaces"])
-
-
-def _place(blob: StoredBlob, span: Span | None) -> tuple[Any, ...] | str:
-    """SPLIT_ROW from `first` on, or why the span is not in the video."""
-    frames, height, width, fps, seconds = (
-        blob.row[n].item() for n in ("num_frames", "height", "width", "fps", "seconds")
-    )
-    # A Kinetics clip that has been cut already is about as long as its span, and shorter than its end.
-    cut_already = (
-        span
-        and span.unit == "source"
-        and span.end
-        and seconds < min(span.end - 0.5, span.end - span.start + 1.5)
-    )
-    if span is None or cut_already or not fps:
-        return 0, frames, height, width, fps, seconds
-    track = next(iter(blob.record()["streams"].values()))
-    table, length = tracks.frame_table(track, blob), frames if span.unit == "frames" else seconds
-    start, end = (
-        edge + length if edge < 0 else edge for edge in (span.start, length if span.end is None else span.end)
-    )
-    if span.unit == "frames":
-        first, stop = int(start), int(min(end, frames))
-    else:  # the frames that appear within the span
-        before = tracks.frames_at(track, table, np.array([start, end]) - 2 * tracks.tolerance(track))
-        first, stop = (0 if start <= 2 * tracks.tolerance(track) else int(before[0]) + 1), int(before[1]) + 1
-    if not 0 <= first < stop or start >= end:
-        return f"its span, {span.start:g} to {span.end}, holds none of the {frames} frames ({seconds:.2f} s)"
-    seconds = tracks.time_of(track, table, stop) - tracks.time_of(track, table, first)
-    return first, stop - first, height, width, fps, seconds

@@ -39,7 +39,16 @@ def check_replaceable(output: Path, *, overwrite: bool) -> None:
             f"or remove it yourself. ({error})"
         ) from None
     if not overwrite:
-        raise PackError(f"{output} already exists. Pass --overwrite to replace it, or --append to add to it.")
+        raise PackError(f"{output} already exists. --overwrite replaces it, and `pack --append` adds to it.")
+
+
+def check_no_parts(work: Path, *, overwrite: bool) -> None:
+    """Publishing anything else would discard them."""
+    if not overwrite and (any(work.glob("*-of-*.mdb")) or any(work.glob(f"*{RECEIPT}"))):
+        raise PackError(
+            f"{work.parent} holds parts that are not published yet. Run `lmdbvid finish` first, or pass "
+            "--overwrite to discard them."
+        )
 
 
 @contextlib.contextmanager

@@ -56,9 +56,12 @@ class Folder:
         return [name for name in names if not (self._frame_folders and self._is_video(name))]
 
     def _is_video(self, name: str) -> bool:
+        """A folder with others in it is a class, even with a stray image."""
         folder = os.path.join(self.root, name)
         try:
-            return any(not is_folder and is_image(folder, name) for is_folder, name in self._entries(folder))
+            if any(is_folder for is_folder, _ in self._entries(folder)):
+                return False
+            return any(is_image(folder, name) for _, name in self._entries(folder))
         except OSError:
             return False
 

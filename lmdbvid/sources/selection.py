@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
+import xxhash
+
 from .folder import Folder
 from .item import Item, Skipped
 from .lists.listing import Listing
@@ -39,7 +41,7 @@ class Selection:
                 self.listings[below or default_split] = Listing(path, options, classes, below=below)
         self._source = source
         for listing in self.listings.values():
-            listing.number_classes(known_classes)
+            listing.number_classes(known_classes, always_follow=True)
             known_classes = [*known_classes, listing.classes]
             if self.folder:
                 listing.match(item.key for item in self.folder)
@@ -48,6 +50,7 @@ class Selection:
         self.classes = (
             classes or listed or (self.folder.classes() if self.folder and not self._labelled else [])
         )
+        self.declares_classes = bool(classes) or any(listing.fixed for listing in self.listings.values())
         self.recipe: dict[str, Any] | None = None  # from which another process can read the lists again
         if self.listings:
             self.recipe = {
@@ -78,6 +81,14 @@ class Selection:
             if isinstance(item, Item) and self._labelled:
                 item = dataclasses.replace(item, label=row.labels[0] if row and row.labels else None)
             yield item
+
+    def lists_digest(self) -> int:
+        digest = xxhash.xxh3_64()
+        for listing in self.listings.values():
+            with open(listing.path, "rb") as file:
+                while data := file.read(1 << 20):
+                    digest.update(data)
+        return digest.intdigest()
 
     def count(self) -> int | None:
         """How many items there will be, if that can be known without using them up."""

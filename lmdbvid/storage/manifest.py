@@ -41,6 +41,11 @@ def part_of(file: str, header: Header) -> Part:
     )
 
 
+def part_of_splits(identity: str) -> Part:
+    """An added file that holds no items."""
+    return Part(file=added_name(identity), id=identity, items=0, videos=0, key_range=[])
+
+
 def splits_of(file: str, header: Header) -> dict[str, Part]:
     names = (name for name in header["tables"] if name.startswith(SPLIT_PREFIX))
     return {name.removeprefix(SPLIT_PREFIX): part_of(file, header) for name in names}
@@ -90,7 +95,7 @@ def _not_a_pack(folder: Path) -> PackError:
     if (folder / WORK_FOLDER).is_dir() and not (folder / DATA_FILE).exists():
         return PackError(
             f"{folder} is an unfinished pack: its packer is still running, or was stopped. "
-            "The same `lmdbvid pack` command carries on with it; after --part, run `lmdbvid finish`."
+            "The same command carries on with it; after --part, run `lmdbvid finish`."
         )
     if any(folder.glob(_ADDED_FILES)):
         return DamagedPackError(f"{folder} has lost its {MANIFEST_FILE}. Copy the whole folder again.")

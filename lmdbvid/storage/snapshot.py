@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..blob import checksum
 from ..errors import PackError, UnknownKeyError
 from ..text import to_bytes
-from .manifest import SPLIT_PREFIX, UNMATCHED_PREFIX, Manifest, Part, load, new
+from .manifest import SPLIT_PREFIX, UNMATCHED_PREFIX, Manifest, Part, load, new, part_of_splits
 from .reader import SealedFile, StoredBlob, Table
 
 DEFAULT_SPLIT = "default"
@@ -25,15 +25,16 @@ DEFAULT_SPLIT = "default"
 class Snapshot:
     """The items of a pack, numbered across its files.
 
-    Parts and classes are only ever appended, so their counts and a digest of the parts' ids are enough to
-    find the same snapshot again in another process. That keeps the pickle small at any size.
+    Parts and classes are only ever appended, so their counts, a digest of the parts' ids and the splits'
+    ids find the same snapshot again in another process. That keeps the pickle small at any size.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.realpath(path))
         self.manifest = load(self.path)
         parts = self.manifest["parts"]
-        self._pin = (len(parts), _digest(parts), len(self.manifest["classes"]))
+        splits = {name: part["id"] for name, part in self.manifest["splits"].items()}
+        self._pin = (len(parts), _digest(parts), len(self.manifest["classes"]), splits)
 
     @classmethod
     def of_parts(cls, parts: list[Part]) -> Snapshot:
@@ -53,11 +54,13 @@ class Snapshot:
 
     @cached_property
     def manifest(self) -> Manifest:
-        parts, digest, classes = self._pin
+        parts, digest, classes, splits = self._pin
         now = load(self.path)
         now["parts"], now["classes"] = now["parts"][:parts], now["classes"][:classes]
         if _digest(now["parts"]) != digest:
             raise PackError(f"{self.path} was replaced after it was opened. Open the pack again.")
+        by_id = {part["id"]: part for part in now["parts"]}
+        now["splits"] = {name: by_id.get(file) or part_of_splits(file) for name, file in splits.items()}
         return now
 
     @cached_property

@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from ..blob import checksum
 from ..errors import DamagedPackError, InputError
 from ..packing import splits
 from ..packing.draft import Draft
 from ..packing.job import Packed
 from ..packing.report import PackReport, report
-from ..packing.workspace import check_replaceable, drop_drafts, workspace
+from ..packing.workspace import check_no_parts, check_replaceable, drop_drafts, workspace
 from ..progress import Bar
+from ..sources.lists.classes import agree
 from ..spill import KeyNumbers
 from ..storage import manifest
 from ..storage.format import DATA_FILE, dumps
@@ -38,7 +41,7 @@ def merge(
     """Copy packs into one `data.mdb`, without re-encoding. If the run stops, the same call carries on.
 
     Classes are matched by name: the first pack's keep their numbers, and new ones follow. Splits of one name
-    are joined. An item that is the same in two packs is kept once.
+    are joined. An item or a row that is the same in two packs is kept once.
 
     Args:
         split: Copy only this split, and the items that it uses.
@@ -51,11 +54,13 @@ def merge(
         raise InputError(f"merge takes a list of packs, such as ['a.lmdb', 'b.lmdb'], not {packs!r}.")
     output = Path(os.path.realpath(output))
     sources = [_Source(Snapshot(path), prefix, split, keep) for path in packs]
-    classes = _Classes()
-    labels = [classes.adopt(source.snapshot.manifest["classes"], source.snapshot) for source in sources]
+    numberings = _numberings(sources)
+    classes = numberings[None]
+    labels = [classes.adopt(source.classes[None], source.snapshot) for source in sources]
     check_replaceable(output, overwrite=overwrite)
     with workspace(output) as work:
-        draft = Draft(work / DATA_FILE, _common_options(sources), restart=True)
+        check_no_parts(work, overwrite=overwrite)
+        draft = Draft(work / DATA_FILE, _common_options(sources), restart=overwrite)
         with (
             contextlib.closing(draft),
             Bar("merging", progress, lambda: sum(len(s.snapshot) for s in sources)) as bar,
@@ -76,7 +81,8 @@ def merge(
                         draft.skip(source.prefix + key, reason)
             header = draft.seal(classes.names, replaces=manifest.current_id(output))
         names = [split] if split else dict.fromkeys(n for s in sources for n in s.snapshot.manifest["splits"])
-        splits.write_into(draft.path, header, [_join(name, sources, copier.numbers) for name in names])
+        joined = [_join(name, sources, copier.numbers, numberings[name]) for name in names]
+        splits.write_into(draft.path, header, joined)
         manifest.publish_whole(output, draft.path)
         drop_drafts(work)
     return report(Snapshot(output), [], list(names))
@@ -88,6 +94,9 @@ class _Source:
     ) -> None:
         self.snapshot, self._keep = snapshot, keep
         self.prefix = snapshot.path.name.removesuffix(".lmdb") + "/" if prefix else ""
+        self.classes: dict[str | None, list[str]] = {None: snapshot.manifest["classes"]}  # by split
+        for name in snapshot.manifest["splits"]:
+            self.classes[name] = snapshot.split(name).info["about"]["classes"]
         self._listed = None
         if split is not None:
             items = (item for page in snapshot.split(split).pages() for item in page["item"].tolist())
@@ -105,7 +114,7 @@ class _Classes:
 
     def adopt(self, names: list[str], pack: Snapshot) -> Callable[[int], int]:
         """A function from the pack's labels to the common ones."""
-        if names[: len(self.names)] == self.names[: len(names)]:
+        if agree(names, self.names):
             self.names += names[len(self.names) :]
         else:
             self.names += [name for name in dict.fromkeys(names) if name and name not in self.names]
@@ -122,6 +131,20 @@ class _Classes:
             return label
 
         return relabel
+
+
+def _numberings(sources: list[_Source]) -> dict[str | None, _Classes]:
+    """For the items, and for each split. Those that agree in any pack share one, and so still agree."""
+    numberings = {name: _Classes() for source in sources for name in source.classes}
+    for source in sources if len(sources) > 1 else ():
+        for (a, first), (b, second) in itertools.combinations(source.classes.items(), 2):
+            if first and second and agree(first, second):
+                old, new = numberings[b], numberings[a]
+                numberings = {name: new if one is old else one for name, one in numberings.items()}
+    for source in sources:
+        for name, names in source.classes.items():
+            numberings[name].adopt(names, source.snapshot)
+    return numberings
 
 
 def _common_options(sources: list[_Source]) -> dict[str, Any]:
@@ -153,7 +176,7 @@ class _Copier:
                 return
             raise InputError(
                 f"{source.snapshot.path} and an earlier pack have different items under the key {key!r}. "
-                "--prefix puts each pack's name before its keys."
+                "--prefix puts each pack's folder name before its keys; those names must differ."
             )
         self.numbers.add(key, next(self._next))
         if self._draft.claim(key, label, content):
@@ -163,28 +186,31 @@ class _Copier:
             self._draft.add(key, packed, itertools.chain(blob.body(), [record]))
 
 
-def _join(name: str, sources: list[_Source], numbers: KeyNumbers) -> splits.StagedSplit:
-    """The rows of this name in all packs. A pack without a default split has its items as that."""
-    classes, fields, parts = _Classes(), dict[str, None](), []
+def _join(name: str, sources: list[_Source], numbers: KeyNumbers, classes: _Classes) -> splits.StagedSplit:
+    """The rows of this name in all packs. A pack without any split has its items as the default one."""
+    fields, parts, seen = dict[str, None](), [], KeyNumbers()
     for source in sources:
         snapshot = source.snapshot
         if name in snapshot.manifest["splits"]:
             about = snapshot.split(name).info["about"]
             fields |= dict.fromkeys(about["fields"])
             parts.append((source, _split_rows(snapshot, name), classes.adopt(about["classes"], snapshot)))
-        elif name == DEFAULT_SPLIT:
+        elif name == DEFAULT_SPLIT and not snapshot.manifest["splits"]:
             parts.append(
                 (source, _item_rows(snapshot), classes.adopt(snapshot.manifest["classes"], snapshot))
             )
     joined = splits.StagedSplit(
         name, classes=classes.names, fields=list(fields), recognised="a pack's split", notes=[]
     )
-    for source, rows, relabel in parts:
+    for place, (source, rows, relabel) in enumerate(parts):
         for record, (item, label, *span) in rows:
             key = source.snapshot.key_of(item)
             if source.wants(key) and (number := numbers.get(source.prefix + key)) is not None:
                 record["labels"] = [relabel(one) for one in record["labels"]]
-                joined.rows.append((record, (number, relabel(label), *span)))
+                row = (record, (number, relabel(label), *span))
+                digest = xxhash.xxh3_128_hexdigest(dumps(row))
+                if seen.add(digest, place) or seen.get(digest) == place:  # a list may repeat its own rows
+                    joined.rows.append(row)
     return joined
 
 

@@ -74,7 +74,7 @@ def strips_of(video: Video, frames: int = FRAMES) -> list[Strip]:
     return strips or [Strip(f"{name}: {video.duration:.1f} s of audio", nothing, [])]
 
 
-def strips_of_rows(rows: Rows, count: int, frames: int = FRAMES) -> list[Strip]:
+def strips_of_rows(rows: Rows | list[Video], count: int, frames: int = FRAMES) -> list[Strip]:
     return [strip for row in spread(len(rows), count) for strip in strips_of(rows[row], frames)]
 
 

@@ -32,8 +32,8 @@ class Rows:
     def classes(self) -> list[str]:
         raise NotImplementedError
 
-    def _repr_html_(self) -> str:
-        return sheet.as_html(repr(self), sheet.strips_of_rows(self, 4))
+    def _repr_html_(self) -> str | None:
+        return sheet.as_html(repr(self), sheet.strips_of_rows(self, 4)) if len(self) else None
 
     def _pages(self) -> Iterator[NDArray[np.void]]:
         raise NotImplementedError
@@ -82,11 +82,14 @@ class Split(Rows):
 
     def __getitem__(self, index: SupportsIndex) -> Video:
         blob = self._table.blob(checks.position(index, len(self), f"The split {self.name!r}"))
-        row = blob.row
+        row, fields = blob.row, blob.record()
         video = Video(self._snapshot, int(row["item"]))
         if row["num_frames"] != video.num_frames:
             video = video.cut(int(row["first"]), int(row["first"] + row["num_frames"]))
-        video.label, video.meta = int(row["label"]), video.meta | blob.record()
+        elif not video.num_frames and "span" in fields:
+            video._span = fields["span"]
+            video._select(None)
+        video.label, video.meta = int(row["label"]), video.meta | fields
         video._classes = self._table.info["about"]["classes"]
         return video
 
@@ -95,6 +98,10 @@ class Split(Rows):
 
     def _page_from(self, row: int) -> NDArray[np.void]:
         return self._table.page_from(row)
+
+    def _of_item(self, item: int) -> Iterator[Video]:
+        items = (number for page in self._pages() for number in page["item"].tolist())
+        return (self[row] for row, number in enumerate(items) if number == item)
 
     def unmatched(self) -> Iterator[tuple[str, str]]:
         """(name, reason) of each row without a file, and then of each file without a row."""

@@ -44,6 +44,7 @@ class Video:
         self.label = int(self._blob.row["label"])
         self.meta: dict[str, Any] = self._record["meta"]
         self._classes: Sequence[str] = snapshot.manifest["classes"]  # those that `label` counts in
+        self._span: Sequence[float] | None = None  # of an audio file's row, in seconds
         self._select(next(iter(self._record["streams"]), None))
 
     def _select(self, stream: str | None, first: int = 0, count: int | None = None) -> None:
@@ -52,6 +53,8 @@ class Video:
         self._table = tracks.frame_table(self._track, self._blob)
         self.first_frame, self._count = first, count
         self.start_time = tracks.time_of(self._track, self._table, first) if first else 0.0
+        if self._span:
+            self.start_time = self._span[0]
 
     def _with(self, stream: str | None, first: int, count: int | None) -> Video:
         other = object.__new__(Video)
@@ -60,11 +63,11 @@ class Video:
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = (self.label, self.meta, self._stream, self.first_frame, self._count)
+        state = (self.label, self.meta, self._span, self._stream, self.first_frame, self._count)
         return Video, (self._snapshot, self.index), state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.label, self.meta, *selection = state
+        self.label, self.meta, self._span, *selection = state
         self._select(*selection)
 
     def cut(self, start: int, stop: int) -> Video:
@@ -96,6 +99,8 @@ class Video:
     @property
     def duration(self) -> float:
         """Seconds from the start of the first frame to the end of the last."""
+        if self._span:
+            return self._span[1] - self._span[0]
         if self._stream is None:
             return float(self._sound["samples"] / self._sound["codec"]["rate"])
         return tracks.time_of(self._track, self._table, self.first_frame + self.num_frames) - self.start_time

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ..errors import InputError
-from . import handover
+from . import handover, seeding
 from .nvdec import Nvdec
 from .pool import CELLS, Lease, Slot
 
@@ -152,6 +152,10 @@ class BatchTensor(torch.Tensor):
         return self.clone()
 
 
+class Ragged(list[Any]):
+    """A sample's list, which is batched as it is: torch would transpose lists, or refuse unequal ones."""
+
+
 def is_plain(value: Any) -> bool:
     return (
         type(value) in (torch.Tensor, BatchTensor)
@@ -182,7 +186,9 @@ def nvdec() -> Nvdec | None:
 def fetch_all(dataset: Dataset[Any], indices: Sequence[int]) -> list[Any]:
     """The samples of one batch of a stock DataLoader."""
     batch = Batch(len(indices))
-    return [batch.fetch(dataset, index, row) for row, index in enumerate(indices)]
+    samples = [batch.fetch(dataset, index, row) for row, index in enumerate(indices)]
+    seeding.forget()
+    return samples
 
 
 def adopt_stray(sample: dict[str, Any]) -> dict[str, Any]:
@@ -214,4 +220,5 @@ def _reduce(tensor: BatchTensor) -> tuple[Any, ...]:
 
 
 default_collate_fn_map[BatchTensor] = _collate
+default_collate_fn_map[Ragged] = lambda rows, collate_fn_map=None: [list(row) for row in rows]
 ForkingPickler.register(BatchTensor, _reduce)

@@ -20,10 +20,13 @@ Size = int | tuple[int, int]
 
 
 class Crop(NamedTuple):
-    """Cut `box` from each frame, resize it to `size`, keep `window` of that, and flip."""
+    """Cut `box` from each frame, resize it to `size`, keep `window` of that, and flip.
+
+    Without a `size` nothing is resampled, in any of an item's streams.
+    """
 
     box: Box  # top, left, height, width
-    size: tuple[int, int]
+    size: tuple[int, int] | None = None
     flip: bool = False
     interpolation: str = "bilinear"
     antialias: bool = True  # False resizes as torch's `interpolate` does
@@ -31,15 +34,20 @@ class Crop(NamedTuple):
     window: Box | None = None
 
     @property
+    def scaled(self) -> tuple[int, int]:
+        """The (height, width) of the box, once it is resized."""
+        return self.size or self.box[2:]
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The (height, width) that comes out."""
-        return self.window[2:] if self.window else self.size
+        return self.window[2:] if self.window else self.scaled
 
     @property
     def region(self) -> tuple[float, float, float, float]:
         """The (top, left, height, width) of the frame that comes out."""
-        top, left, height, width = self.window or (0, 0, *self.size)
-        y, x = self.box[2] / self.size[0], self.box[3] / self.size[1]
+        top, left, height, width = self.window or (0, 0, *self.scaled)
+        y, x = self.box[2] / self.scaled[0], self.box[3] / self.scaled[1]
         return self.box[0] + top * y, self.box[1] + left * x, height * y, width * x
 
 
@@ -62,7 +70,7 @@ class _Cropper:
         checks.choice("interpolation", self.interpolation, allowed)
 
     def _crop(
-        self, box: Box, size: tuple[int, int], rng: np.random.Generator, window: Box | None = None
+        self, box: Box, size: tuple[int, int] | None, rng: np.random.Generator, window: Box | None = None
     ) -> Crop:
         flip = bool(self.flip and rng.random() < self.flip)
         return Crop(box, size, flip, self.interpolation, self.antialias, self.exact, window)
@@ -178,6 +186,8 @@ class RandomCrop(_Cropper):
                 f"{size}. Pass short_side= to scale it first."
             )
         top, left = (int(rng.integers(scaled[axis] - size[axis] + 1)) for axis in (0, 1))
+        if self.short_side is None:
+            return self._crop((top, left, *size), None, rng)
         return self._of_scaled(video, scaled, top, left, rng)
 
 
@@ -215,5 +225,6 @@ class Resize(_Cropper):
     """The whole frame at (height, width), or with its short side at a single number, as in torchvision."""
 
     def __call__(self, video: Video, rng: np.random.Generator) -> Crop:
-        size = _scaled(video, self.size) if isinstance(self.size, int) else checks.shape("size", self.size)
+        size = checks.shape("size", self.size)
+        size = size if isinstance(self.size, tuple | list) else _scaled(video, size[0])
         return self._crop((0, 0, video.height, video.width), size, rng)

@@ -134,6 +134,8 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
         indices = None
         if video.num_frames or not self.audio:
             indices = self._add_frames(sample, video, start, rng)
+        else:  # so that a batch which also has videos is refused, and does not lose them
+            sample |= {name: torch.empty(0, dtype=torch.uint8) for name in self.streams or ["video"]}
         if self.audio:
             sounds = [
                 self.audio.read(video, clip)
@@ -195,14 +197,14 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
 
     def _crops(self, video: Video, rng: np.random.Generator) -> Sequence[Crop]:
         if self.crop is None:
-            return [Crop((0, 0, video.height, video.width), (video.height, video.width))]
+            return [Crop((0, 0, video.height, video.width))]
         chosen = self.crop(video, rng)
         crops = [chosen] if isinstance(chosen, Crop) else chosen
         if not (isinstance(crops, Sequence) and crops and all(isinstance(crop, Crop) for crop in crops)):
             raise InputError(
                 f"{video.key!r}: crop= must return an lmdbvid.Crop or a list of them, not {chosen!r:.80}."
             )
-        crops = [crop._replace(size=checks.shape("size", crop.size)) for crop in crops]
+        crops = [crop._replace(size=crop.size and checks.shape("size", crop.size)) for crop in crops]
         if len({crop.shape for crop in crops}) > 1:
             raise InputError(f"{video.key!r}: the crops of one sample must have one size.")
         return crops
@@ -248,7 +250,8 @@ def _field(video: Video, name: str, indices: NDArray[np.int64] | None) -> Any:
         return torch.from_numpy(rows.reshape(*indices.shape, *rows.shape[1:]))
     for spelling in (name, normal(name)):  # a list's column names are kept in lower case
         if spelling in video.meta:
-            return video.meta[spelling]
+            value = video.meta[spelling]
+            return batch.Ragged(value) if isinstance(value, list) else value
     raise UnknownKeyError(f"{video.key!r} has no field {name!r}, only {[*video.meta, *video.arrays]}.")
 
 

@@ -21,7 +21,7 @@ from .helpers import Helper, LocalHelper, ProcessHelper, Released, in_worker
 from .nvdec import Nvdec
 from .pipeline import Pipeline
 from .sampler import EpochSampler, Schedule
-from .seeding import Draw
+from .seeding import Draw, forget
 
 THREADS_PER_PROCESS = 4  # docs/memory.md derives this from the share of a sample's time that holds the GIL
 
@@ -133,7 +133,7 @@ class ClipLoader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration the rest of the saved epoch, on any number of ranks and workers."""
-        self.sampler.load_state_dict(state)
+        self.sampler.restore(state)
         self._cursor = self._iteration = None
         self._discard()
 
@@ -263,6 +263,7 @@ def _plan(
         for steps in batched(sampler.steps(epoch, start + done * sampler.ranks[1]), batch_size):
             if len(steps) == batch_size or not drop_last:
                 draws: list[Draw] = steps[0] if sampler.batches else steps
+                forget()
                 yield (epoch, start, done), len(steps), [(int(draw), draw.salt.words) for draw in draws]
                 done += len(steps)
         if not (start or done):

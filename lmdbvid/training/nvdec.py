@@ -31,6 +31,12 @@ _LAYOUTS = ("yuv420p", "yuvj420p")
 _GROUP = 8  # frames that are converted together
 
 
+def _on_gpu(context: VideoCodecContext) -> VideoCodecContext:
+    if not context.is_hwaccel:  # PyAV falls back to the CPU without a word
+        raise NotImplementedError(f"this FFmpeg has no CUDA decoder for {context.name}")
+    return context
+
+
 class Nvdec:
     """Serves a ClipLoader's threads, each of which has at most one decoder in use and one idle."""
 
@@ -41,7 +47,9 @@ class Nvdec:
 
     def check(self) -> None:
         try:
-            av.CodecContext.create("h264", "r", self._accelerator())
+            with torch.cuda.device(self.device):  # the caller's thread keeps its own GPU
+                torch.cuda.synchronize()
+                _on_gpu(av.CodecContext.create("h264", "r", self._accelerator()))
         except (av.FFmpegError, NotImplementedError, ValueError) as error:
             raise InputError(
                 f"decoder='cuda' cannot reach NVDEC ({error}). In a container, add `video` to "
@@ -49,16 +57,16 @@ class Nvdec:
             ) from None
 
     def _accelerator(self) -> HWAccel:
-        if not hasattr(self._thread, "bound"):
-            torch.cuda.set_device(self.device)
-            torch.cuda.synchronize()  # makes torch's context this thread's current one
-            self._thread.bound = True
         # FFmpeg would otherwise make a context of its own, or refuse torch's for its flags.
         options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
         return HWAccel("cuda", str(self.device.index), False, options, is_hw_owned=True)
 
     def _open(self, codec: Codec) -> VideoCodecContext:
-        return open_decoder(codec | {"decoder": codec["name"], "options": {}}, self._accelerator())
+        if not hasattr(self._thread, "bound"):
+            torch.cuda.set_device(self.device)
+            torch.cuda.synchronize()  # makes torch's context this thread's current one
+            self._thread.bound = True
+        return _on_gpu(open_decoder(codec | {"decoder": codec["name"], "options": {}}, self._accelerator()))
 
     def render(self, video: Video, clips: NDArray[np.int64], crops: Sequence[Crop]) -> torch.Tensor:
         """Every crop of every clip, on the device: uint8 (clips x crops, T, H, W, 3)."""

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CELLS = 4096  # the bytes of the header
+_CLOEXEC = 1
 
 # Python's own mmap keeps a descriptor open per map, and users may keep thousands of batches.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -71,8 +72,9 @@ class Slot:
 
 
 def _anonymous_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("lmdbvid-batch")  # not limited by the size of /dev/shm
+    # Not limited by the size of /dev/shm. Through libc, since conda's Pythons lack `os.memfd_create`.
+    if hasattr(_libc, "memfd_create") and (descriptor := _libc.memfd_create(b"lmdbvid-batch", _CLOEXEC)) >= 0:
+        return int(descriptor)
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

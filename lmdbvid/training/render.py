@@ -44,12 +44,12 @@ class _Finisher:
 
 def resample(rgb: torch.Tensor, crop: Crop) -> torch.Tensor:
     """From the crop's box, as float (T, 3, H, W), to its result, as uint8 (T, h, w, 3)."""
-    if rgb.shape[2:] != crop.size:
+    if rgb.shape[2:] != crop.scaled:
         if crop.interpolation == "nearest":
             rgb = interpolate(rgb, crop.size, mode="nearest-exact" if crop.antialias else "nearest")
         else:
             rgb = interpolate(rgb, crop.size, mode=crop.interpolation, antialias=crop.antialias)
-    top, left, height, width = crop.window or (0, 0, *crop.size)
+    top, left, height, width = crop.window or (0, 0, *crop.scaled)
     pixels = rgb[:, :, top : top + height, left : left + width].round().clamp_(0, 255).to(torch.uint8)
     return (pixels.flip(3) if crop.flip else pixels).permute(0, 2, 3, 1)
 
@@ -73,13 +73,11 @@ def matching(crops: Sequence[Crop], lead: Video, other: Video, name: str) -> lis
             max(1, bottom - top),
             max(1, right - left),
         )
-        if crop.size == crop.box[2:] and (y, x) != (1, 1) and not crop.window:
-            if not np.allclose(edges, (top, left, bottom, right), rtol=0, atol=1e-6):
-                raise MediaError(
-                    f"{lead.key!r}: its stream {name!r} is {other.width}x{other.height}, "
-                    f"which is no whole multiple of the first's {lead.width}x{lead.height}. "
-                    "Name the smaller stream first, or use a crop that resizes."
-                )
-            crop = crop._replace(size=box[2:])
+        if crop.size is None and not np.allclose(edges, (top, left, bottom, right), rtol=0, atol=1e-6):
+            raise MediaError(
+                f"{lead.key!r}: its stream {name!r} is {other.width}x{other.height}, "
+                f"which is no whole multiple of the first's {lead.width}x{lead.height}. "
+                "Name the smaller stream first, or use a crop that resizes."
+            )
         matched.append(crop._replace(box=box))
     return matched

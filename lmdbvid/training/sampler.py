@@ -114,6 +114,13 @@ class Schedule(Sampler[T], Generic[T]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration the rest of the saved epoch, on any number of ranks."""
+        moved_on = self.epoch
+        self.restore(state)
+        # StatefulDataLoader loads a state only as an iteration begins, after the loop's `set_epoch`.
+        if self.start == self.size and moved_on == self.epoch + 1:
+            self.set_epoch(moved_on)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
         if not {"epoch", "position", "seed", "size"} <= state.keys():
             raise InputError(
                 f"This is not the state of an lmdbvid sampler or loader: it has {sorted(state)}."

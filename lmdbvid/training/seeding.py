@@ -16,13 +16,14 @@ _thread = threading.local()
 class _Salt:
     def __init__(self, words: tuple[int, ...]) -> None:
         self.words = words
+        self.sent = False
 
 
 class Draw(int):
     """An index that knows the epoch that it was drawn in, so that it reaches persistent workers.
 
     Being an int, it passes through any wrapper, but `Subset` hands on an int of its own. So a Draw also
-    speaks for plain indices in the thread that made or unpickled it, for as long as it lives.
+    speaks for plain indices in the thread that made or unpickled it, until it is served or sent away.
     """
 
     salt: _Salt
@@ -34,6 +35,7 @@ class Draw(int):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self.salt.sent = True
         return Draw, (int(self), self.salt.words)
 
     def __sub__(self, other: int) -> Draw:  # what ConcatDataset does to an index
@@ -45,9 +47,18 @@ class Draw(int):
 def generator(index: int, seed: int) -> np.random.Generator:
     """Fixed by seed, epoch and index under an EpochSampler; otherwise drawn afresh from torch's seed."""
     latest = getattr(_thread, "latest", None)
-    salt = index.salt if isinstance(index, Draw) else latest and latest()
-    words = salt.words if salt else (int(torch.randint(1 << 62, ())),)
+    if isinstance(index, Draw):
+        words = index.salt.words
+    elif latest and (salt := latest()) and not salt.sent:
+        words = salt.words
+    else:
+        words = (int(torch.randint(1 << 62, ())),)
     return np.random.Generator(np.random.PCG64([seed, int(index) % (1 << 64), *words]))
 
 
-os.register_at_fork(after_in_child=_thread.__dict__.clear)
+def forget() -> None:
+    """Plain indices in this thread are fresh again."""
+    _thread.latest = None
+
+
+os.register_at_fork(after_in_child=forget)

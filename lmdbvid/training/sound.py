@@ -31,10 +31,7 @@ class Audio:
     def read(self, video: Video, indices: NDArray[np.int64] | None) -> NDArray[np.float32]:
         """For these frames, or for the row of an audio file."""
         if indices is None:
-            start, end = video.meta.get("span", (0, None))
-            start %= video.duration
-            end = video.duration if end is None else end if end > 0 else end + video.duration
-            seconds = end - start
+            start, seconds = 0.0, video.duration
         else:
             clip = video.cut(int(indices.min()), int(indices.max()) + 1)
             start, seconds = clip.start_time - video.start_time, clip.duration

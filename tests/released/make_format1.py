@@ -84,12 +84,18 @@ def make(work):
     options = {"audio_files": True, "keep_damaged": True}
     pack(items, work / "1", annotations=listing, split="inside", **options)
     pack([Item("transcoded.mp4", files["open-gop.mp4"], "c")], work / "2", transcode=True)
+    pack([Item("thinned.mp4", files["open-gop.mp4"])], work / "4", transcode=True, fps=10)
+    pack([Item("shrunk.jpg", photo)], work / "5", short_side=8)
+    for name in "45":
+        unpack(work / name, work / name / "files")
+    pixels["thinned.mp4/video"] = plain_decode(work / "4/files/thinned.mp4")
+    pixels["shrunk.jpg/video"] = plain_image(work / "5/files/shrunk.jpg")[None]
     unpack(work / "2", work / "unpacked")
     pixels["transcoded.mp4/video"] = plain_decode(work / "unpacked" / "transcoded.mp4")
     with mock.patch.object(fill, "run_jobs", expanding):
         pack([Item("expanded.mp4", work / "uncut.mp4", "c")], work / "3")
 
-    merge([work / name for name in "123"], FORMAT1 / "single")
+    merge([work / name for name in "12345"], FORMAT1 / "single")
     for part in ("0/2", "1/2"):
         pack(items[:4], FORMAT1 / "parts", part=part)
     finish(FORMAT1 / "parts")

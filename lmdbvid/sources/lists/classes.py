@@ -48,6 +48,11 @@ def read_classes(path: str) -> list[str]:
         raise InputError(f"{path}: {error}") from None
 
 
+def agree(a: list[str], b: list[str]) -> bool:
+    """Whether one numbering is the other, or goes on from it."""
+    return a[: len(b)] == b[: len(a)]
+
+
 def lookalikes(names: Iterable[str]) -> list[str]:
     """A note, if two classes are probably one that was typed in two ways."""
     seen: dict[str, str] = {}

@@ -13,29 +13,30 @@ from .row import ListOptions, Row, Span, label_of, number
 PATHS = (
     *("path", "file_name", "filename", "file_path", "filepath", "file"),
     *("video_path", "image_path", "audio_path", "frame_dir", "video", "image"),
-    *("youtube_id", "videoid", "video_id", "video_name", "image_id", "audio", "id"),
+    *("youtube_id", "video_id", "video_name", "image_id", "audio", "id"),
 )
 _LABELS = ("label", "labels", "class", "class_id", "category", "target")
-_SPANS = (
-    ("start_frame", "end_frame", "frames"),
-    ("start", "end", "seconds"),
-    ("start_time", "end_time", "seconds"),
-    ("start_sec", "end_sec", "seconds"),
-    ("start_seconds", "end_seconds", "seconds"),
-    ("time_start", "time_end", "seconds"),
-    ("from_timestamp", "to_timestamp", "seconds"),
+_SPANS = (  # in order of preference
+    ("start_timestamp", ("end_timestamp", "stop_timestamp"), "seconds"),
+    ("start_frame", ("end_frame", "stop_frame"), "frames"),
+    ("start", ("end", "stop"), "seconds"),
+    ("start_time", ("end_time", "stop_time"), "seconds"),
+    ("start_sec", ("end_sec",), "seconds"),
+    ("start_seconds", ("end_seconds",), "seconds"),
+    ("time_start", ("time_end",), "seconds"),
+    ("from_timestamp", ("to_timestamp",), "seconds"),
 )
+SPAN_COLUMNS = [name for start, ends, _ in _SPANS for name in (start, *ends)]
+_LIKE_AN_END = re.compile(r"(.*_)?(end|stop|finish|last|dur|duration|length)(_.*)?")
 _KINDS = {
     "youtube_id": "Kinetics",
     "template": "Something-Something",
-    "videoid": "WebVid",
+    "page_dir": "WebVid",
+    "content_url": "WebVid",
     "num_frames": "Open-Sora",
     "file_name": "Hugging Face metadata",
 }
-_KNOWN = {
-    name.replace("_", ""): name
-    for name in (*PATHS, *_LABELS, *_KINDS, "page_dir", *(n for s in _SPANS for n in s[:2]))
-}
+_KNOWN = {name.replace("_", ""): name for name in (*PATHS, *_LABELS, *_KINDS, *SPAN_COLUMNS)}
 
 
 def normal(name: object) -> str:
@@ -85,10 +86,10 @@ def _row(where: str, fields: dict[str, Any], options: ListOptions) -> Row:
             f"{where}: the path is {name!r:.40}, and should be text. Name its column with --path-column."
         )
     names, span = [str(name)], _span(where, fields)
-    if "youtube_id" in fields and span and span.end is not None:
+    if "youtube_id" in fields and span and span.end is not None and "path" not in fields:
         names.insert(0, f"{name}_{int(span.start):06d}_{int(span.end):06d}")
         span = span._replace(unit="source")
-    if "videoid" in fields:
+    if "video_id" in fields and ("page_dir" in fields or "content_url" in fields):  # WebVid
         names = [f"{fields['page_dir']}/{name}", *names] if fields.get("page_dir") else names
         fields.setdefault("text", fields.get("name", ""))
     if "template" in fields and "placeholders" in fields:  # its "label" is a caption
@@ -108,18 +109,34 @@ def _labels(where: str, fields: dict[str, Any], options: ListOptions) -> list[in
     value = (
         None if column == "none" else fields.pop(column) if column in ("label", "labels") else fields[column]
     )
-    if isinstance(value, str) and re.fullmatch(
-        r"\[?\s*[0-9]+((, |;| ) *[0-9]+)+\s*\]?|\[[0-9, ]*\]", value.strip()
-    ):
-        value = re.findall(r"[0-9]+", value)
+    value = _several(value.strip(), column) if isinstance(value, str) else value
     return [label_of(one, where) for one in (value if isinstance(value, list) else [value]) if _present(one)]
 
 
+def _several(cell: str, column: str) -> list[str]:
+    """The labels in a cell: "3", "1,2", "[1, 2]", or "['a', 'b']" as pandas writes a list."""
+    if column != "labels" and re.fullmatch(r"[0-9]+,(0+|[0-9]{3})", cell):  # one number, with a comma in it
+        return [cell]
+    if re.fullmatch(r"[0-9]+([,; ]+[0-9]+)+|\[[0-9,; ]*\]", cell):
+        return re.findall(r"[0-9]+", cell)
+    quoted = r"""(?:'[^']*'|"[^"]*")"""
+    if re.fullmatch(rf"\[{quoted}(, ?{quoted})*\]", cell):
+        return [name[1:-1] for name in re.findall(quoted, cell)]
+    return [cell]
+
+
 def _span(where: str, fields: dict[str, Any]) -> Span | None:
-    for first, last, unit in _SPANS:
+    for first, ends, unit in _SPANS:
+        last = next((name for name in ends if name in fields), ends[0])
         start, end = (_time(where, name, fields.get(name)) for name in (first, last))
-        if start is not None or end is not None:
-            return Span(start or 0, end, unit)
+        if start is None and end is None:
+            continue
+        if last not in fields and (other := next(filter(_LIKE_AN_END.fullmatch, fields), None)):
+            raise InputError(
+                f"{where} has {first!r} and {other!r}, but no {last!r}. Add that column, or rename {first!r} "
+                "if the row is the whole file."
+            )
+        return Span(start or 0, end, unit)
     return None
 
 

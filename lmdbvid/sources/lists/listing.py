@@ -17,7 +17,7 @@ from .parse import parse
 from .row import MAX_NESTING, ListOptions, Row, Span, number
 
 _TEXT = re.compile(
-    r"(.*_)?(text|caption|name|title|prompt|description|path|dir|id)|videoid|file|filename|video|image"
+    r"(.*_)?(text|caption|name|title|prompt|description|path|dir|id)|file|filename|video|image"
 )
 
 
@@ -49,8 +49,8 @@ class Listing:
             self.notes += class_files.lookalikes(self._names)
             self._typed = parsed.typed
             self.classes = list(classes or parsed.classes or self._classes_beside())
-            self._fixed = bool(self.classes)
-            if self._fixed and (unknown := self._names - set(self.classes)):
+            self.fixed = bool(self.classes)
+            if self.fixed and (unknown := self._names - set(self.classes)):
                 raise InputError(
                     f"the label {min(unknown)!r} is not among the classes. Add it there, or correct it."
                 )
@@ -90,13 +90,15 @@ class Listing:
                     return names
         return []
 
-    def number_classes(self, known: Iterable[list[str]]) -> None:
+    def number_classes(self, known: Iterable[list[str]], *, always_follow: bool = False) -> None:
         """Unless a class file has, number the names: as the pack or another split does, then new ones."""
-        if not self._fixed and self._names:
+        if not self.fixed and self._names:
             base = max(
                 known, key=lambda names: (len(self._names.intersection(names)), len(names)), default=[]
             )
-            base = base if self._names.intersection(base) else []
+            if base and not always_follow and self._names.isdisjoint(base):
+                self.notes.append("Its classes are all new, so they count from 0; --classes numbers them.")
+                base = []
             self.classes = [*base, *sorted(self._names.difference(base))]
 
     def __len__(self) -> int:
@@ -141,7 +143,7 @@ class Listing:
         for found, data in self._db.execute(f"SELECT item, data FROM row {clause}", values):
             where, names, labels, fields, span = loads(data)
             row = Row(where, names, labels, fields, span and Span(*span))
-            if not labels and self._fixed and _folder_of(row) in self._numbers:
+            if not labels and self.fixed and _folder_of(row) in self._numbers:
                 labels = [_folder_of(row)]  # as in UCF101's test lists
             if not self._typed:
                 fields = {name: _typed(value, self._types[name]) for name, value in fields.items()}
@@ -152,7 +154,7 @@ class Listing:
         """The keys that no row names."""
         return (
             key.decode("utf-8", "surrogatepass")
-            for (key,) in self._db.execute("SELECT key FROM file WHERE NOT listed")
+            for (key,) in self._db.execute("SELECT key FROM file WHERE listed IS NULL")
         )
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ class Matcher:
             for item, key in enumerate(keys)
             if not key.lower().endswith(SIDECARS)
         )
-        db.executemany("INSERT INTO file VALUES (?, ?, ?, 0)", rows)
+        db.executemany("INSERT INTO file VALUES (?, ?, ?, NULL)", rows)
         db.execute("CREATE INDEX by_search ON file (search)")
 
     def find(self, names: list[str], where: str) -> str | None:
@@ -68,9 +68,21 @@ class Matcher:
                 )
                 keys = {key.decode("utf-8", "surrogatepass"): item for item, key in found}
                 if (key := _choose(name, list(keys), f"{where}: {text!r}")) is not None:
-                    self._db.execute("UPDATE file SET listed = 1 WHERE item = ?", [keys[key]])
+                    self._claim(keys[key], key, text, where)
                     return key
         return None
+
+    def _claim(self, item: int, key: str, text: str, where: str) -> None:
+        """Two paths that differ in a folder are two files, and at most one of them is this one."""
+        (listed,) = self._db.execute("SELECT listed FROM file WHERE item = ?", [item]).fetchone()
+        before = text if listed is None else listed.decode("utf-8", "surrogatepass")
+        short, long = sorted((_Name.of(path).search_key() for path in (text, before)), key=len)
+        if not long.startswith(short):
+            raise InputError(
+                f"{where}: {text!r} and an earlier row's {before!r} both end with {key!r}. Pack a folder "
+                "that holds both, or list one of them."
+            )
+        self._db.execute("UPDATE file SET listed = ? WHERE item = ?", [raw(max(text, before, key=len)), item])
 
 
 def _choose(name: _Name, keys: list[str], what: str) -> str | None:

@@ -47,7 +47,9 @@ def _delimiter(text: TextFile) -> str | None:
             if MEDIA_SUFFIX.search(c[0])
             or ((not c[-1] or number(c[-1]) is not None) and not re.search(r"\.\w+ -?[0-9]", c[0]))
         ]
-        if len(fitting) > len(sample) / 2 or any(MEDIA_SUFFIX.search(c[0]) for c in cells):
+        if len(fitting) > len(sample) / 2 or (
+            delimiter != "\t" and any(MEDIA_SUFFIX.search(c[0]) for c in cells)
+        ):
             return delimiter
     return None
 

@@ -28,7 +28,6 @@ _MUXERS = {
 }
 _GENERAL = ["mp4", "matroska", "mov", "avi", "nut"]
 _MOVIE_TICKS = 1000  # in a second of an edit list; FFmpeg's default differs between versions
-_MP4_OPTIONS = {"movie_timescale": str(_MOVIE_TICKS)}
 
 
 def remux(track: Track | None, sound: AudioTrack | None, blob: Blob, file: BinaryIO, name: str) -> None:
@@ -39,10 +38,11 @@ def remux(track: Track | None, sound: AudioTrack | None, blob: Blob, file: Binar
         muxers = ["webm", *muxers]
     failure: Exception | None = None
     for muxer in dict.fromkeys([*muxers, *_GENERAL]):
+        options = {"movie_timescale": str(_MOVIE_TICKS)} if muxer in ("mp4", "mov") else {}
         file.seek(0)
         file.truncate()
         try:
-            with av.open(file, "w", format=muxer, container_options=_MP4_OPTIONS) as output:
+            with av.open(file, "w", format=muxer, container_options=options) as output:
                 streams = []
                 if track:
                     streams.append(_video_packets(track, blob, _add_video(output, track)))

@@ -7,10 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 
 from lmdbvid import LMDBVideoDataset
+from lmdbvid.training.seeding import Draw, generator
 
 from .workloads import Request
 
@@ -31,12 +31,12 @@ class LooseFiles(torch.utils.data.Dataset):
         return len(self.files)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        video, rng = self.videos[index], np.random.default_rng(int(torch.randint(1 << 62, ())))
+        video, rng = self.videos[index], generator(index, 0)
         indices, crop = self.frames(video, rng).tolist(), self.crop(video, rng)
         request = Request(index, indices, crop.box, crop.size, crop.box == (0, 0, video.height, video.width))
         return {"video": torch.as_tensor(self.peer(self.files[index], request)), "label": video.label}
 
 
 def repeated(dataset: Any, length: int) -> torch.utils.data.Dataset:
-    """An epoch of this length from a few files."""
-    return torch.utils.data.Subset(dataset, [index % len(dataset) for index in range(length)])
+    """An epoch of this length from a few files. Its frames and crops are the same in every loader."""
+    return torch.utils.data.Subset(dataset, [Draw(n % len(dataset), (n,)) for n in range(length)])

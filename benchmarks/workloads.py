@@ -80,6 +80,7 @@ class Workload:
                 path,
                 transcode=transcode,
                 short_side=self.short_side if transcode else None,
+                audio=False,  # sizes are compared with the source's video alone
                 strict=True,
             )
         return Store(path)

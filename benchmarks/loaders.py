@@ -101,7 +101,7 @@ for n in range(10**6): dataset[n % len(dataset)]"""
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--rounds", type=int, default=3)
+    arguments.add_argument("--rounds", type=int, default=5)
     options = arguments.parse_args()
     torch.set_num_threads(1)
     columns = {}

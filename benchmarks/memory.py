@@ -255,12 +255,16 @@ def part_epoch_reset(media: Path | None) -> dict[str, Any]:
 
 
 def read_through(path: Path) -> float:
+    def resident() -> int:
+        """Without the libraries, whose pages the kernel evicts as the pack streams through its cache."""
+        return sum(m.rss for m in psutil.Process().memory_maps() if m.path[0] == "[" or ".lmdb" in m.path)
+
     store = Store(path)
     store[0].read()
-    before = psutil.Process().memory_info().rss
+    before = resident()
     for video in store:
         video.read()
-    return (psutil.Process().memory_info().rss - before) / 1e6
+    return (resident() - before) / 1e6
 
 
 def part_large_pack(media: Path | None) -> dict[str, Any]:
@@ -271,7 +275,7 @@ def part_large_pack(media: Path | None) -> dict[str, Any]:
     return {
         "rows": [
             [
-                "Growth of a reader's RSS over all of a 10 GB pack of 100,000 images",
+                "Growth of a reader's RSS, libraries aside, over all of a 10 GB pack of 100,000 images",
                 f"{watch(read_through, path)[0]:.0f} MB",
                 "",
             ]

@@ -44,7 +44,8 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--rounds", type=int, default=3)
     options = arguments.parse_args()
-    videos = [*WORKLOADS["sparse"].files(options.media), *WORKLOADS["dense"].files(options.media)]
+    small = WORKLOADS["dense"].files(options.media)
+    videos = [*WORKLOADS["sparse"].files(options.media), *small]
     photos = WORKLOADS["image"].files(options.media) * 400
     WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
@@ -57,6 +58,8 @@ def main() -> None:
             "decode": lambda: decode_videos(videos),
             "one": packer(videos, workers=1),
             "two": packer(videos, workers=2),
+            "small": packer(small, workers=1),
+            "transcode": packer(small, workers=1, transcode=True),
             "decode photos": lambda: decode_images(photos),
             "photos": packer(photos, workers=1),
         }
@@ -65,6 +68,10 @@ def main() -> None:
     rows = [
         ["Lossless packing, in CPU time of one plain decode", f"{cpu['one'] / cpu['decode']:.2f}x"],
         ["2 workers over 1, in wall time", f"{wall['one'] / wall['two']:.2f}x"],
+        [
+            "CPU seconds for a dense file: lossless, transcoded",
+            f"{cpu['small'] / len(small):.2f}, {cpu['transcode'] / len(small):.2f}",
+        ],
         ["JPEGs packed per CPU second, driver included", f"{len(photos) / cpu['photos']:,.0f}"],
         ["JPEGs decoded by Pillow per CPU second", f"{len(photos) / cpu['decode photos']:,.0f}"],
     ]

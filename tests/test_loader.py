@@ -204,6 +204,26 @@ def test_errors_name_their_key(processes, packed):
         list(ClipLoader(clips(packed, transform=lambda video: 1 / 0), 1, processes=processes))
 
 
+def test_a_loader_may_be_collected_under_a_lock_that_its_workers_wait_for():
+    lock, waiting, before = threading.Lock(), threading.Event(), set(threading.enumerate())
+
+    class Blocking(list):
+        def __getitem__(self, index):
+            if index:
+                waiting.set()
+                with lock:
+                    pass
+            return index
+
+    with lock:
+        loader = ClipLoader(Blocking(range(4)), workers=1, processes=0)
+        next(iter(loader))
+        waiting.wait()
+        del loader
+        gc.collect()
+    assert until(lambda: set(threading.enumerate()) <= before)
+
+
 def test_a_death_is_an_error_and_the_loader_starts_again(packed):
     loader = ClipLoader(Subset(clips(packed), list(range(10)) * 20), 2)
     with pytest.raises(LMDBVidError, match=r"helper process died \(Killed"):

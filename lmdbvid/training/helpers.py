@@ -138,8 +138,7 @@ class ProcessHelper:
         self._process.kill()  # it has nothing to save, and may be deep in a long decode
 
     def stop(self) -> None:
-        self._process.join()
-        self._process.close()
+        self._process.join()  # and no `close`, which would race with multiprocessing's own tidying
         self._connection.close()
 
 

@@ -102,7 +102,6 @@ class ClipLoader:
         self.prefetch = default if prefetch is None else checks.whole("prefetch", prefetch)
         self._context = multiprocessing_context
         self._pipeline: Pipeline | None = None
-        self._stop: Any = None
         self._plan: Iterator[tuple[_Cursor, int, Order]] = iter(())
         self._ahead: deque[tuple[_Cursor, int, int]] = deque()  # each open order's start, steps, samples
         self._cursor: _Cursor | None = None  # of the iteration that has begun
@@ -215,14 +214,14 @@ class ClipLoader:
             ]
 
         self._pipeline = Pipeline(start, self.prefetch)
-        self._stop = weakref.finalize(self, self._pipeline.stop)
+        weakref.finalize(self, self._pipeline.abandon)
         return self._pipeline
 
     def close(self) -> None:
         """End the workers now, rather than with the loader. Iterating again starts new ones."""
-        if self._stop:
-            self._stop()
-        self._pipeline = self._stop = None
+        if self._pipeline:
+            self._pipeline.stop()
+        self._pipeline = None
         self._ahead.clear()
 
     def __enter__(self) -> ClipLoader:

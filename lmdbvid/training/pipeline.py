@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import queue
 import threading
@@ -30,10 +31,13 @@ class Pipeline:
         self._prefetch, self._owner = prefetch, os.getpid()
         self._pool = Pool(prefetch + _KEPT)
         self._ordered = self._taken = 0
+        self._stopping = False
         self._arrived: dict[int, Answer] = {}
         self._submitted: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._dispatch, name="lmdbvid-dispatch", daemon=True)
+        self._abandoned: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="lmdbvid-dispatch", daemon=True)
         self._thread.start()
+        atexit.register(self.stop)
 
     def order(self, order: Order) -> None:
         self._events.put(("order", (self._ordered, order)))
@@ -60,6 +64,14 @@ class Pipeline:
     def _helper(self, number: int) -> Helper:
         return self._helpers[number % len(self._helpers)]
 
+    def _run(self) -> None:
+        self._dispatch()
+        self._abandoned.get()
+        while self._helpers:
+            self._helpers.pop().stop()
+        self._pool, self._arrived = Pool(0), {}
+        atexit.unregister(self.stop)
+
     def _dispatch(self) -> None:
         waiting: deque[tuple[int, Order]] = deque()
         urgent = 0  # orders below this number may not wait any longer
@@ -84,14 +96,16 @@ class Pipeline:
         except BaseException as error:
             self._submitted.put(error)
 
+    def abandon(self) -> None:
+        """Stop, without waiting. A finalizer may run under any lock, such as one that a worker waits for."""
+        if os.getpid() == self._owner and not self._stopping:  # not in a forked child's copy
+            self._stopping = True
+            self._events.put(("stop", None))
+            for helper in self._helpers:
+                helper.interrupt()
+            self._abandoned.put(None)
+
     def stop(self) -> None:
-        if os.getpid() != self._owner:  # a forked child's copy
-            return
-        self._events.put(("stop", None))
-        for helper in self._helpers:
-            helper.interrupt()
-        if self._thread is not threading.current_thread():
+        self.abandon()
+        if os.getpid() == self._owner:
             self._thread.join()
-        while self._helpers:
-            self._helpers.pop().stop()
-        self._pool, self._arrived = Pool(0), {}

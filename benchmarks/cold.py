@@ -20,7 +20,7 @@ import torch
 from lmdbvid.media.plan import plan
 
 from . import peers
-from .common import WORK, machine, parser, publish, table
+from .common import WORK, parser, publish_measured, table
 from .speed import ours
 from .workloads import WORKLOADS, Request, unpacked
 
@@ -105,7 +105,7 @@ def main() -> None:
         "fastest peer, ms",
         "whole files in an LMDB, ms",
     ]
-    publish("performance.md", "cold", f"{table(head, rows)}\n\nMeasured on {machine()}.", options.docs)
+    publish_measured("performance.md", "cold", table(head, rows), options.docs)
 
 
 if __name__ == "__main__":

@@ -84,6 +84,11 @@ def publish(page: str, name: str, text: str, write: bool) -> None:
         path.write_text(f"{before}{start}\n{text}\n{end}{rest.partition(end)[2]}")
 
 
+def publish_measured(page: str, name: str, text: str, write: bool, *details: str) -> None:
+    """`publish`, for figures that depend on the machine."""
+    publish(page, name, f"{text}\n\nMeasured on {'; '.join([machine(), *details])}.", write)
+
+
 def figure(rows: int, columns: int, size: tuple[float, float]) -> Any:
     import matplotlib
 

@@ -21,7 +21,7 @@ if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 from benchmarks import peers
-from benchmarks.common import WORK, figure, machine, publish, save, table
+from benchmarks.common import WORK, figure, publish_measured, save, table
 from benchmarks.loose import LooseFiles, repeated
 from benchmarks.meter import Usage, peak, watch
 from lmdbvid import Clip, ClipLoader, EpochSampler, LMDBVideoDataset, RandomResizedCrop, Store, pack, unpack
@@ -207,7 +207,7 @@ def main() -> None:
         return
     if options.json:
         Path(options.json).write_text(json.dumps(results))
-    publish("memory.md", "ddp", f"{summary(results)}\n\nMeasured on {machine()}.", options.docs)
+    publish_measured("memory.md", "ddp", summary(results), options.docs)
 
 
 if __name__ == "__main__":

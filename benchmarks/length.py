@@ -7,7 +7,7 @@ import numpy as np
 from lmdbvid import Item, Segments, Store, pack
 from tools.sample_media import loop_video, panning, write_video
 
-from .common import WORK, interleave, machine, parser, publish, table
+from .common import WORK, interleave, parser, publish_measured, table
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
     times = interleave({key: lambda seed, key=key: read(key, seed) for key in ("minute", "hour")}, range(20))
     row = [times["minute"] / 64, times["hour"] / 64, f"{times['hour'] / times['minute']:.2f}x"]
     text = table(["CPU ms per frame, one minute", "one hour", "ratio"], [row])
-    publish("performance.md", "length", f"{text}\n\nMeasured on {machine()}.", options.docs)
+    publish_measured("performance.md", "length", text, options.docs)
 
 
 if __name__ == "__main__":

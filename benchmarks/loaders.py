@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from lmdbvid import ClipLoader, Store
 
 from . import peers
-from .common import interleave, machine, parser, publish, table
+from .common import interleave, parser, publish_measured, table
 from .loose import LooseFiles, repeated
 from .workloads import WORKLOADS, Workload, unpacked
 
@@ -121,12 +121,7 @@ def main() -> None:
             "share of a sample's time that holds the GIL": gil_share(name, transcoded, options.media),
         }
     rows = [[row, *(column[row] for column in columns.values())] for row in next(iter(columns.values()))]
-    publish(
-        "performance.md",
-        "loaders",
-        f"{table(['', *columns], rows)}\n\nMeasured on {machine()}.",
-        options.docs,
-    )
+    publish_measured("performance.md", "loaders", table(["", *columns], rows), options.docs)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 from benchmarks import peers
-from benchmarks.common import OURS, THEIRS, WORK, figure, machine, parser, publish, save, table
+from benchmarks.common import OURS, THEIRS, WORK, figure, parser, publish_measured, save, table
 from benchmarks.loose import LooseFiles, repeated
 from benchmarks.meter import Meter, peak, watch
 from benchmarks.workloads import WORKLOADS, unpacked
@@ -329,7 +329,7 @@ def main() -> None:
         (FOLDER / f"{name}.json").write_text(json.dumps(PARTS[name](options.media)))
     results = [json.loads(path.read_text()) for name in PARTS if (path := FOLDER / f"{name}.json").exists()]
     text = table(["", "lmdbvid", "the usual recipe"], [row for result in results for row in result["rows"]])
-    publish("memory.md", "memory", f"{text}\n\nMeasured on {machine()}.", options.docs)
+    publish_measured("memory.md", "memory", text, options.docs)
     if bars := [result["bars"] for result in results if "bars" in result]:
         drawing, axes = figure(len(bars), 1, (7.5, 0.95 * len(bars)))
         for axis, (title, recipe, usual, ours) in zip(np.atleast_1d(axes), bars, strict=True):

@@ -15,7 +15,7 @@ from PIL import Image
 
 from lmdbvid import Item, pack
 
-from .common import WORK, machine, parser, publish, table
+from .common import WORK, parser, publish_measured, table
 from .workloads import WORKLOADS
 
 
@@ -75,12 +75,7 @@ def main() -> None:
         ["JPEGs packed per CPU second, driver included", f"{len(photos) / cpu['photos']:,.0f}"],
         ["JPEGs decoded by Pillow per CPU second", f"{len(photos) / cpu['decode photos']:,.0f}"],
     ]
-    publish(
-        "performance.md",
-        "packing",
-        f"{table(['', 'measured'], rows)}\n\nMeasured on {machine()}.",
-        options.docs,
-    )
+    publish_measured("performance.md", "packing", table(["", "measured"], rows), options.docs)
 
 
 if __name__ == "__main__":

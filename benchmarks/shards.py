@@ -18,7 +18,7 @@ from lmdbvid.blob import Spool
 from lmdbvid.packing import fill, job
 from lmdbvid.packing.shards import Order
 
-from .common import WORK, machine, parser, publish, table
+from .common import WORK, parser, publish_measured, table
 from .meter import Meter, watch
 
 READS = 20_000
@@ -82,7 +82,7 @@ def main() -> None:
         "a random read, ms",
         "MB after 20,000 and 40,000 reads",
     ]
-    publish("scale.md", "shards", f"{table(head, rows)}\n\nMeasured on {machine()}.", options.docs)
+    publish_measured("scale.md", "shards", table(head, rows), options.docs)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from PIL import Image
 from lmdbvid import Store
 
 from . import peers
-from .common import OURS, THEIRS, figure, interleave, machine, parser, publish, save, table
+from .common import OURS, THEIRS, figure, interleave, parser, publish_measured, save, table
 from .workloads import WORKLOADS, Request, Workload, unpacked
 
 REQUESTS = {"dense": 48, "sparse": 14, "long": 21, "image": 440}
@@ -259,8 +259,8 @@ def main() -> None:
             name: measure(WORKLOADS[name], options.media, options.rounds, Path(scratch))
             for name in options.workloads
         }
-    text = f"{ratios(results)}\n\n{milliseconds(results)}\n\nMeasured on {machine()}; {versions()}."
-    publish("performance.md", "speed", text, options.docs)
+    text = f"{ratios(results)}\n\n{milliseconds(results)}"
+    publish_measured("performance.md", "speed", text, options.docs, versions())
     chart(results, options.docs)
 
 

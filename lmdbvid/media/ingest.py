@@ -129,6 +129,7 @@ class Ingester:
         if resized:
             turn = images.exif_orientation(image)
             data, name = _jpeg(upright(resize(images.pixels(image), size, "bicubic"), turn)), "jpeg"
+            source_size = turn_shape((image.height, image.width), turn)
             shape, turn = turn_shape(size, turn), 0
         else:
             shape, turn = _check(image)
@@ -136,9 +137,7 @@ class Ingester:
         track = self._pictures("images", name, [self._spool.append(data)], line, shape, turn)
         track["deep"], track["origin"] = deep, "transcoded" if resized else "copied"
         if resized:
-            track["source_size"] = list(
-                turn_shape((image.height, image.width), images.exif_orientation(image))
-            )
+            track["source_size"] = list(source_size)
         return track
 
     def _frame_files(self, files: Sequence[File]) -> Track:

@@ -66,10 +66,9 @@ def append(selection: Selection, output: Path, run: Run) -> list[str]:
 
 def _extended_classes(before: Snapshot, selection: Selection) -> list[str]:
     """The pack's classes, and then the new ones."""
-    known = before.manifest["classes"]
+    known, by_split = before.manifest["classes"], before.split_classes()
     for name, listing in selection.listings.items():
-        earlier = before.split(name).info["about"]["classes"] if name in before.manifest["splits"] else []
-        for old in (known, earlier):
+        for old in (known, by_split.get(name, [])):
             if not agree(old, listing.classes) or (old and listing.has_labels and not listing.classes):
                 raise PackError(
                     f"{listing.path} does not number its classes as {before.path} does. Pass --classes, "
@@ -107,7 +106,8 @@ def _add_splits(path: Path, header: Header, selection: Selection, before: Snapsh
 
 def _where(selection: Selection) -> str:
     where = f"in {selection.folder.root}" if selection.folder else "among the items"
-    for listing in itertools.islice(selection.listings.values(), 1):
+    if selection.listings:
+        listing = next(iter(selection.listings.values()))
         example = next(listing.rows())[1].names[-1]
         where += f" that {listing.path} names. It was read as {listing.kind}, and begins with {example!r}"
     return where

@@ -12,10 +12,12 @@ from ..sources.lists.listing import Listing
 from ..spill import KeyNumbers, Spill
 from ..storage.format import ITEM_ROW, NOTE_ROW, SPLIT_ROW, Header
 from ..storage.manifest import SPLIT_PREFIX, UNMATCHED_PREFIX
-from ..storage.reader import Table
+from ..storage.reader import StoredBlob, Table
 from ..storage.snapshot import Snapshot
 from ..storage.writer import Writer
 from .spans import NoFitError, fit
+
+StagedRow = tuple[dict[str, Any], tuple[Any, ...]]  # fields, SPLIT_ROW from `item` on
 
 
 class StagedSplit:
@@ -23,7 +25,7 @@ class StagedSplit:
 
     def __init__(self, name: str, **about: Any) -> None:
         self.name, self.about = name, about
-        self.rows: Spill[tuple[dict[str, Any], tuple[Any, ...]]] = Spill()  # fields, SPLIT_ROW from `item` on
+        self.rows: Spill[StagedRow] = Spill()
         self.rows_without_file: Spill[list[str]] = Spill()  # name, reason
         self.files_without_row: Spill[list[str]] = Spill()
 
@@ -40,6 +42,11 @@ class StagedSplit:
         )
 
 
+def restage(blob: StoredBlob) -> StagedRow:
+    """A row of a written split, to write again."""
+    return blob.record(), tuple(blob.row.item()[4:])
+
+
 def bind(name: str, listing: Listing, snapshot: Snapshot, earlier: Table | None = None) -> StagedSplit:
     """Find each row's item, and its span there. Rows of `earlier` stay, unless the list names their item."""
     if not listing.matched:
@@ -52,7 +59,7 @@ def bind(name: str, listing: Listing, snapshot: Snapshot, earlier: Table | None 
     for blob in earlier.blobs() if earlier else ():
         if listing.first_row(key := snapshot.key_of(int(blob.row["item"]))) is None:
             kept.add(key)
-            split.rows.append((blob.record(), tuple(blob.row.item()[4:])))
+            split.rows.append(restage(blob))
     if split.rows:
         listing.notes.append(
             f"{len(split.rows):,} earlier rows stay, for items that this list does not name."

@@ -58,12 +58,15 @@ class Folder:
     def _is_video(self, name: str) -> bool:
         """A folder with others in it is a class, even with a stray image."""
         folder = os.path.join(self.root, name)
+        found = False
         try:
-            if any(is_folder for is_folder, _ in self._entries(folder)):
-                return False
-            return any(is_image(folder, name) for _, name in self._entries(folder))
+            for is_folder, entry in self._entries(folder):
+                if is_folder:
+                    return False
+                found = found or is_image(folder, entry)
         except OSError:
             return False
+        return found
 
     def __iter__(self) -> Iterator[Item | Skipped]:
         classes = set(self.classes())

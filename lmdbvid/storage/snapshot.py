@@ -137,10 +137,13 @@ class Snapshot:
     def unmatched(self, name: str) -> Table:
         return self.split(name).file.table(UNMATCHED_PREFIX + name)
 
+    def split_classes(self) -> dict[str, list[str]]:
+        """Each split's class names."""
+        return {name: self.split(name).info["about"]["classes"] for name in self.manifest["splits"]}
+
     def class_lists(self) -> list[list[str]]:
         """The pack's class names, and each split's."""
-        splits = (self.split(name).info["about"]["classes"] for name in self.manifest["splits"])
-        return [*splits, self.manifest["classes"]]
+        return [*self.split_classes().values(), self.manifest["classes"]]
 
 
 def _digest(parts: list[Part]) -> int:

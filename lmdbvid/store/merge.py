@@ -24,6 +24,7 @@ from ..spill import KeyNumbers
 from ..storage import manifest
 from ..storage.format import DATA_FILE, dumps
 from ..storage.snapshot import DEFAULT_SPLIT, Snapshot
+from .split import COLUMNS
 from .video import Video
 
 
@@ -95,8 +96,7 @@ class _Source:
         self.snapshot, self._keep = snapshot, keep
         self.prefix = snapshot.path.name.removesuffix(".lmdb") + "/" if prefix else ""
         self.classes: dict[str | None, list[str]] = {None: snapshot.manifest["classes"]}  # by split
-        for name in snapshot.manifest["splits"]:
-            self.classes[name] = snapshot.split(name).info["about"]["classes"]
+        self.classes.update(snapshot.split_classes().items())
         self._listed = None
         if split is not None:
             items = (item for page in snapshot.split(split).pages() for item in page["item"].tolist())
@@ -194,7 +194,8 @@ def _join(name: str, sources: list[_Source], numbers: KeyNumbers, classes: _Clas
         if name in snapshot.manifest["splits"]:
             about = snapshot.split(name).info["about"]
             fields |= dict.fromkeys(about["fields"])
-            parts.append((source, _split_rows(snapshot, name), classes.adopt(about["classes"], snapshot)))
+            rows: Iterator[splits.StagedRow] = map(splits.restage, snapshot.split(name).blobs())
+            parts.append((source, rows, classes.adopt(about["classes"], snapshot)))
         elif name == DEFAULT_SPLIT and not snapshot.manifest["splits"]:
             parts.append(
                 (source, _item_rows(snapshot), classes.adopt(snapshot.manifest["classes"], snapshot))
@@ -214,12 +215,7 @@ def _join(name: str, sources: list[_Source], numbers: KeyNumbers, classes: _Clas
     return joined
 
 
-def _split_rows(snapshot: Snapshot, name: str) -> Iterator[tuple[dict[str, Any], tuple[Any, ...]]]:
-    return ((blob.record(), tuple(blob.row.item()[4:])) for blob in snapshot.split(name).blobs())
-
-
-def _item_rows(snapshot: Snapshot) -> Iterator[tuple[dict[str, Any], tuple[Any, ...]]]:
-    columns = ["label", "num_frames", "height", "width", "fps", "seconds"]
-    rows = (row for page in snapshot.pages() for row in page[columns].tolist())
+def _item_rows(snapshot: Snapshot) -> Iterator[splits.StagedRow]:
+    rows = (row for page in snapshot.pages() for row in page[list(COLUMNS)].tolist())
     for item, (label, *size) in enumerate(rows):
         yield {"labels": [label] * (label >= 0)}, (item, label, 0, *size)

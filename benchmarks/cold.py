@@ -17,12 +17,13 @@ import numpy as np
 import psutil
 import torch
 
-from lmdbvid.media.plan import plan
-
-from . import peers
-from .common import WORK, parser, publish_measured, table
-from .speed import ours
-from .workloads import WORKLOADS, Request, unpacked
+from benchmarks.support import peers
+from benchmarks.support.common import WORK, parser, publish_measured
+from benchmarks.support.races import read
+from benchmarks.support.workloads import WORKLOADS, Request, unpacked
+from lmdbvid.media.decode import parking
+from lmdbvid.media.decode.plan import plan_clips
+from tools.report import table
 
 
 def evict(path: Path) -> None:
@@ -57,7 +58,7 @@ def measure(name: str, transcode: bool, media: Path | None, scratch: Path) -> li
         with lmdb.open(str(whole), readonly=True, lock=False, readahead=False) as env, env.begin() as txn:
             peers.pyav(io.BytesIO(txn.get(b"%d" % request.item)), request)
 
-    contenders: dict[Any, Callable[[Request], Any]] = {"ours": lambda r: ours(store, r), "whole": whole_value}
+    contenders: dict[Any, Callable[[Request], Any]] = {"ours": lambda r: read(store, r), "whole": whole_value}
     for key, peer in peers.video_peers().items():
         if key[1] != "scaling":
             contenders[key] = lambda r, peer=peer: peer(str(files[r.item]), r)
@@ -66,8 +67,9 @@ def measure(name: str, transcode: bool, media: Path | None, scratch: Path) -> li
     requests = [workload.request(store, n) for n in range(2 * len(store))]
     for serve in contenders.values():
         serve(requests[0])  # imports
+    parking.clear()  # or the first request would be served from memory
     for request in requests:
-        for run in plan(store[request.item]._table, np.unique(request.indices)):
+        for run in plan_clips(store[request.item].reader, [np.ravel(request.indices).tolist()]).runs():
             runs.update(count=1, span=sum(run.extents[-1][:2]) - run.extents[0][0])
         for key, serve in contenders.items():
             for path in (store.path / "data.mdb", whole / "data.mdb", files[request.item]):

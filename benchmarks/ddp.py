@@ -20,11 +20,12 @@ from torch.utils.data import DataLoader, DistributedSampler
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from benchmarks import peers
-from benchmarks.common import WORK, figure, publish_measured, save, table
-from benchmarks.loose import LooseFiles, repeated
-from benchmarks.meter import Usage, peak, watch
+from benchmarks.support import peers
+from benchmarks.support.common import WORK, figure, publish_measured, save
+from benchmarks.support.loose import LooseFiles, repeated
+from benchmarks.support.meter import Usage, peak, watch
 from lmdbvid import Clip, ClipLoader, EpochSampler, LMDBVideoDataset, RandomResizedCrop, Store, pack, unpack
+from tools.report import table
 from tools.sample_media import make_dataset
 
 LOADERS = {
@@ -201,13 +202,16 @@ def main() -> None:
                 "peak_mb": peak(traces[kind])._asdict(),
                 "memory": [u._asdict() for u in traces[kind]],
             }
-    plot(traces, options)
     if options.json == "-":
         print(json.dumps(results))
-        return
-    if options.json:
-        Path(options.json).write_text(json.dumps(results))
-    publish_measured("memory.md", "ddp", summary(results), options.docs)
+    else:
+        if options.json:
+            Path(options.json).write_text(json.dumps(results))
+        publish_measured("memory.md", "ddp", summary(results), options.docs)
+    if peers.installed("matplotlib"):
+        plot(traces, options)
+    else:
+        print("For a plot of memory over time: pip install matplotlib", file=sys.stderr)
 
 
 if __name__ == "__main__":

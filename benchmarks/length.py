@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from benchmarks.support.common import WORK, interleave, parser, publish_measured
 from lmdbvid import Item, Segments, Store, pack
+from tools.report import table
 from tools.sample_media import loop_video, panning, write_video
-
-from .common import WORK, interleave, parser, publish_measured, table
 
 
 def main() -> None:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import multiprocessing
+import re
 import statistics
 import subprocess
 import sys
@@ -10,18 +14,21 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils.data import DataLoader
 
+from benchmarks.support import peers
+from benchmarks.support.common import interleave, parser, publish_measured
+from benchmarks.support.loose import LooseFiles, repeated
+from benchmarks.support.workloads import WORKLOADS, Workload, unpacked
 from lmdbvid import ClipLoader, Store
-
-from . import peers
-from .common import interleave, parser, publish_measured, table
-from .loose import LooseFiles, repeated
-from .workloads import WORKLOADS, Workload, unpacked
+from lmdbvid.media import core
+from tools.report import table
 
 WARM = 4  # batches that a loader may have prepared before it is asked
+SPY, SPY_RATE, SPY_SECONDS = Path(sys.executable).with_name("py-spy"), 500, 8
 CASES = [("dense", False, 8, 12), ("dense", True, 8, 48), ("long", True, 5, 24)]  # transcoded, batch, batches
 
 
@@ -75,38 +82,78 @@ def measure(
     return {"name": peer_name, **{kind: statistics.median(values) for kind, values in rates.items()}}
 
 
-def gil_share(name: str, transcoded: bool, media: Path | None) -> str:
-    """The share of py-spy's samples of one decoding thread in which it holds the GIL."""
-    spy = Path(sys.executable).with_name("py-spy")
-    if not spy.exists():
+def gil_share(dataset: Any) -> str:
+    """The share of py-spy's looks at a plain loop in which it holds the GIL, and its standard error.
+
+    py-spy needs a core to itself. Otherwise it gets to look when the loop yields, which is not at random.
+    """
+    if not SPY.exists():
         return "needs py-spy"
-    path = WORKLOADS[name].pack(media, transcode=transcoded).path
-    loop = f"""
-from benchmarks.workloads import *
-dataset = WORKLOADS[{name!r}].dataset(Store({str(path)!r}))
-print(flush=True)
-for n in range(10**6): dataset[n % len(dataset)]"""
+
+    def loop() -> None:
+        for index in itertools.cycle(range(len(dataset))):
+            dataset[index]
+
+    process = multiprocessing.get_context("fork").Process(target=loop)
+    process.start()
+    try:
+        time.sleep(0.5)
+        options = [
+            f"--pid={process.pid}",
+            f"--rate={SPY_RATE}",
+            f"--duration={SPY_SECONDS}",
+            "--gil",
+            "--idle",
+        ]
+        with tempfile.NamedTemporaryFile() as out:
+            command = [SPY, "record", *options, "--format=raw", f"--output={out.name}"]
+            printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    finally:
+        process.kill()
+        process.join()
+    held, errors = map(int, re.search(r"Samples: (\d+) Errors: (\d+)", printed).groups())
+    looks = SPY_RATE * SPY_SECONDS - errors
+    share = held / looks
+    return f"{share:.1%} ± {100 * math.sqrt(share * (1 - share) / looks):.1f}"
+
+
+def share_outside_the_core(dataset: Any, batch: int, seconds: float = 3) -> str:
+    """Of a helper's CPU time. It bounds the GIL's share from above, with collating and sending included."""
+    if not core.BUILT:
+        return "needs the core"
+    decode, clocks = core.native.decode, multiprocessing.Array("d", 2)  # in the core, and in all
+
+    def timed(*arguments: Any) -> Any:
+        start = time.thread_time()
+        result = decode(*arguments)
+        clocks[:] = clocks[0] + time.thread_time() - start, time.process_time()
+        return result
+
     with (
-        subprocess.Popen([sys.executable, "-c", loop], stdout=subprocess.PIPE) as process,
-        tempfile.NamedTemporaryFile("r") as out,
+        mock.patch.object(core.native, "decode", timed),
+        ClipLoader(dataset, batch, workers=1, multiprocessing_context="fork") as loader,
     ):
-        try:
-            process.stdout.readline()
-            options = ["--gil", "--rate=400", "--duration=4", "--format=raw", f"--output={out.name}"]
-            subprocess.run([spy, "record", f"--pid={process.pid}", *options], check=True, capture_output=True)
-        finally:
-            process.kill()
-        return f"{sum(int(line.split()[-1]) for line in Path(out.name).read_text().splitlines()) / 1600:.0%}"
+        batches = itertools.chain.from_iterable(itertools.repeat(loader))
+        for _ in range(WARM):
+            next(batches)
+        before = clocks[:]
+        for _ in batches:
+            if clocks[1] > before[1] + seconds:
+                break
+        after = clocks[:]
+    return f"{1 - (after[0] - before[0]) / (after[1] - before[1]):.1%}"
 
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--rounds", type=int, default=5)
+    arguments.add_argument("--rounds", type=int, default=3)
     options = arguments.parse_args()
     torch.set_num_threads(1)
     columns = {}
     for name, transcoded, batch, batches in CASES:
         r = measure(name, transcoded, batch, batches, options.media, options.rounds)
+        workload = WORKLOADS[name]
+        dataset = repeated(workload.dataset(workload.pack(options.media, transcode=transcoded)), 1000)
         columns[f"{name}, {'transcoded' if transcoded else 'lossless'}, batch {batch}"] = {
             "ClipLoader, 1 worker (clips/s)": r["one"],
             "ClipLoader, 2 workers": r["two"],
@@ -118,7 +165,8 @@ def main() -> None:
             "the same in 2 processes, which share no GIL": f"{r['apart'] / r['one']:.2f}x",
             "stock DataLoader over ClipLoader": f"{r['stock'] / r['two']:.2f}x",
             "1 worker beside a step in pure Python, over alone": f"{r['busy'] / r['one']:.2f}x",
-            "share of a sample's time that holds the GIL": gil_share(name, transcoded, options.media),
+            "share of a sample's time that holds the GIL": gil_share(dataset),
+            "share of a helper's time outside the core": share_outside_the_core(dataset, batch),
         }
     rows = [[row, *(column[row] for column in columns.values())] for row in next(iter(columns.values()))]
     publish_measured("performance.md", "loaders", table(["", *columns], rows), options.docs)

@@ -1,10 +1,12 @@
 """The failures that lmdbvid ends, each beside the usual recipe: python benchmarks/memory.py [PART ...]
 
-It needs 12 GB of memory and 25 GB of disk, and keeps its packs under build/bench.
+All parts together need 10 GB of memory and 25 GB of disk. Their packs stay under build/bench. With --docs,
+the parts that are not named keep the results that memory.json holds.
 """
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import io
 import itertools
@@ -15,6 +17,7 @@ import sys
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import av
 import lmdb
@@ -27,16 +30,22 @@ from torch.utils.data import DataLoader, DistributedSampler
 if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from benchmarks import peers
-from benchmarks.common import OURS, THEIRS, WORK, figure, parser, publish_measured, save, table
-from benchmarks.loose import LooseFiles, repeated
-from benchmarks.meter import Meter, peak, watch
-from benchmarks.workloads import WORKLOADS, unpacked
-from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Store, pack
+from benchmarks.support import peers
+from benchmarks.support.common import OURS, THEIRS, WORK, figure, parser, publish_measured, save
+from benchmarks.support.loose import LooseFiles, repeated
+from benchmarks.support.meter import Meter, peak, watch
+from benchmarks.support.workloads import WORKLOADS, unpacked
+from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Store, Windows, pack
+from lmdbvid.media.decode import parking
+from lmdbvid.packing.workers.job import pack_item
+from lmdbvid.storage.writing.spool import Spool
+from tools.report import table
 from tools.sample_media import loop_video, panning, scene, write_video
 
 FOLDER = WORK / "memory"
+PUBLISHED = Path(__file__).with_suffix(".json")
 COUNTS = (10_000, 1_000_000)
+WORKERS = (2, 8, 32)
 
 
 def made(path: Path, make: Any) -> Path:
@@ -52,9 +61,11 @@ def whole_video(source: Path, packed: Path | None) -> None:
             Store(packed)[0].read(range(300, 364, 4))
     else:
         with av.open(str(source)) as container:
-            np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])[
-                300:364:4
-            ].copy()
+            stream = container.streams.video[0]
+            video = np.empty((stream.frames, stream.height, stream.width, 3), np.uint8)
+            for row, frame in zip(video, container.decode(stream), strict=True):
+                row[...] = frame.to_ndarray(format="rgb24")
+            video[300:364:4].copy()
 
 
 def part_whole_video(media: Path | None) -> dict[str, Any]:
@@ -149,42 +160,49 @@ class KeyList(torch.utils.data.Dataset):
 
 
 def write_key_list(path: Path) -> None:
-    value, keys = (
-        pickle.dumps((tiny_clip().read_bytes(), 0)),
-        [b"class%d/%011d.mp4" % (n % 400, n) for n in range(COUNTS[1])],
-    )
+    value = pickle.dumps((tiny_clip().read_bytes(), 0))
+    keys = sorted(b"class%d/%011d.mp4" % (n % 400, n) for n in range(COUNTS[1]))
     with lmdb.open(str(path), map_size=1 << 36, sync=False) as env:
         for start in range(0, len(keys), 50_000):
             with env.begin(write=True) as txn:
-                txn.cursor().putmulti((key, value) for key in sorted(keys)[start : start + 50_000])
+                txn.cursor().putmulti((key, value) for key in keys[start : start + 50_000])
         with env.begin(write=True) as txn:
             txn.put(b"__keys__", pickle.dumps(keys))
 
 
+def pack_many_quickly(path: Path) -> None:
+    """The items of `pack_many` are all alike, so it is enough to examine one of each class."""
+
+    def once_per_class(items: Any, results: Any, *, settings: Any, **_: Any) -> None:
+        examined = {}
+        for item in items:
+            if item.label not in examined:
+                packed = pack_item(item, settings, spool := Spool(io.BytesIO()))
+                examined[item.label] = packed, [spool.fetch(0, spool.size)]
+            results.add(item.key, *examined[item.label])
+
+    with mock.patch("lmdbvid.packing.pack_items.pack_in_workers", once_per_class):
+        pack_many(COUNTS[1], path)
+
+
 def read_with_workers(path: Path, usual: bool) -> None:
-    if usual:
-        loader = DataLoader(KeyList(path), 100, shuffle=True, num_workers=4)
-    else:
-        loader = ClipLoader(LMDBVideoDataset(path, frames=2), 100, shuffle=True, workers=4)
+    """The loader is the same for both, so that only the datasets differ."""
+    dataset = KeyList(path) if usual else LMDBVideoDataset(path, frames=2)
+    loader = DataLoader(dataset, 100, shuffle=True, num_workers=4, multiprocessing_context="spawn")
     for _ in itertools.islice(loader, 200):
         pass
 
 
 def part_key_list(media: Path | None) -> dict[str, Any]:
     old = made(FOLDER / "key-list.lmdb", write_key_list)
-    new = made(FOLDER / f"{COUNTS[1]}.lmdb", lambda path: pack_many(COUNTS[1], path))
-    usual, ours = (peak(watch(read_with_workers, path, path == old)[1]) for path in (old, new))
+    new = made(FOLDER / f"{COUNTS[1]}.lmdb", pack_many_quickly)
+    usual, ours = (peak(watch(read_with_workers, path, path == old, every=0.5)[1]) for path in (old, new))
     cells = [f"{usage.total:,.0f} MB (summed RSS {usage.rss:,.0f})" for usage in (ours, usual)]
+    title = "key-list: 1,000,000 clips, a stock DataLoader of 4 spawned workers"
+    row = "Peak on 1,000,000 clips, in a stock DataLoader of 4 spawned workers"
     return {
-        "bars": [
-            "key-list: 1,000,000 clips, 4 spawned workers",
-            "LMDB with a key list",
-            usual.total,
-            ours.total,
-        ],
-        "rows": [
-            ["Peak with 4 spawned workers on 1,000,000 clips", cells[0], f"{cells[1]}, with a key list"]
-        ],
+        "bars": [title, "LMDB with a key list", usual.total, ours.total],
+        "rows": [[row, cells[0], f"{cells[1]}, with a key list"]],
     }
 
 
@@ -298,7 +316,7 @@ def load_long(path: Path, workers: int, loose: bool) -> None:
         batch["video"].flatten()[::4096].sum()
 
 
-def part_workers(media: Path | None) -> dict[str, Any]:
+def part_large_batches(media: Path | None) -> dict[str, Any]:
     path = WORKLOADS["long"].pack(media, transcode=True).path
     two, eight, usual = (
         peak(watch(load_long, path, *case)[1]).total for case in ((2, False), (8, False), (8, True))
@@ -308,9 +326,68 @@ def part_workers(media: Path | None) -> dict[str, Any]:
         f"{usual:,.0f} MB with 8 stock workers on loose files ({usual / eight:.1f}x)",
     ]
     return {
-        "bars": ["8 workers, batches of 5 x 51 x 360 x 640", "stock DataLoader", usual, eight],
-        "rows": [["Peak on the long workload at batch 5, with 2 and 8 workers", *cells]],
+        "bars": [
+            "batches of 5 x 51 x 360 x 640: 8 threads of ClipLoader, or 8 processes",
+            "stock DataLoader",
+            usual,
+            eight,
+        ],
+        "rows": [["ClipLoader's peak on the long workload at batch 5, with 2 and 8 workers", *cells]],
     }
+
+
+def load_dense(path: Path, stock: bool, start_method: str, workers: int) -> None:
+    """Enough batches for a stock worker to use all of its buffers, then a pause while prefetching ends."""
+    batches = max(24, 4 * workers)
+    dataset = repeated(WORKLOADS["dense"].dataset(Store(path)), 8 * 2 * batches)
+    if stock:
+        loader = DataLoader(dataset, 8, num_workers=workers, multiprocessing_context=start_method)
+    else:
+        loader = ClipLoader(dataset, 8, workers=workers, multiprocessing_context=start_method)
+    for batch in itertools.islice(epoch := iter(loader), batches):
+        batch["video"].flatten()[::4096].sum()
+    time.sleep(1 + workers / 16)
+    del epoch  # only now, since that ends a stock loader's workers
+
+
+def part_workers(media: Path | None) -> dict[str, Any]:
+    path, rows = WORKLOADS["dense"].pack(media, transcode=True).path, []
+    for name, start_method in itertools.product(("ClipLoader", "stock DataLoader"), ("fork", "spawn")):
+        case = (path, name != "ClipLoader", start_method)
+        peaks = [peak(watch(load_dense, *case, workers, every=0.5)[1]).total for workers in WORKERS]
+        rows.append([f"{name}, {start_method}", *peaks, (peaks[-1] - peaks[0]) / (WORKERS[-1] - WORKERS[0])])
+    return {"table": table(["peak MB", *(f"{n} workers" for n in WORKERS), "each further worker"], rows)}
+
+
+def parked(path: Path, crop: int | None, in_order: bool) -> float:
+    """The most MB that one thread keeps between reads, over some windows of each of a few videos."""
+
+    def in_use() -> float:
+        ctypes.CDLL(None).malloc_trim(0)  # or glibc would keep what has been freed
+        return Meter().read().private
+
+    windows = Windows(16, step=8)
+    dataset = LMDBVideoDataset(path, frames=windows, crop=crop)
+    counts = windows.count(np.array([video.num_frames for video in dataset.store])).tolist()
+    rng, usages = np.random.default_rng(0), []
+    for item, window in itertools.product(range(min(6, len(counts))), range(5)):
+        dataset[sum(counts[:item]) + window if in_order else int(rng.integers(len(dataset)))]
+        usages.append(in_use())
+    parking.clear()
+    return max(usages) - in_use()
+
+
+def part_parked(media: Path | None) -> dict[str, Any]:
+    cases = {
+        "dense's files, `crop=224`": ("dense", 224),
+        "720p, `crop=224`": ("sparse", 224),
+        "720p, whole frames": ("sparse", None),
+    }
+    rows = []
+    for title, (name, crop) in cases.items():
+        path = WORKLOADS[name].pack(media, transcode=False).path
+        rows.append([title, *(watch(parked, path, crop, order, every=60)[0] for order in (True, False))])
+    return {"table": table(["most MB that a worker keeps between samples", "in a sweep", "at random"], rows)}
 
 
 PARTS = {
@@ -320,16 +397,25 @@ PARTS = {
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument(
-        "parts", nargs="*", help=f"some of {', '.join(PARTS)}; the others keep their last result"
-    )
+    arguments.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}")
     options = arguments.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        arguments.error(f"there is no part {min(unknown)!r}, only {', '.join(PARTS)}")
     FOLDER.mkdir(parents=True, exist_ok=True)
+    by_part = json.loads(PUBLISHED.read_text()) if options.docs else {}
     for name in options.parts or PARTS:
-        (FOLDER / f"{name}.json").write_text(json.dumps(PARTS[name](options.media)))
-    results = [json.loads(path.read_text()) for name in PARTS if (path := FOLDER / f"{name}.json").exists()]
-    text = table(["", "lmdbvid", "the usual recipe"], [row for result in results for row in result["rows"]])
-    publish_measured("memory.md", "memory", text, options.docs)
+        start = time.monotonic()
+        by_part[name] = PARTS[name](options.media)
+        print(f"{name} took {time.monotonic() - start:.0f} s.", flush=True)
+        if options.docs:
+            PUBLISHED.write_text(json.dumps(by_part, indent=1) + "\n")
+        if "table" in by_part[name]:
+            publish_measured("memory.md", name, by_part[name]["table"], options.docs)
+    results = [by_part[name] for name in PARTS if name in by_part]
+    if rows := [row for result in results for row in result.get("rows", [])]:
+        publish_measured(
+            "memory.md", "memory", table(["", "lmdbvid", "the usual recipe"], rows), options.docs
+        )
     if bars := [result["bars"] for result in results if "bars" in result]:
         drawing, axes = figure(len(bars), 1, (7.5, 0.95 * len(bars)))
         for axis, (title, recipe, usual, ours) in zip(np.atleast_1d(axes), bars, strict=True):

@@ -13,10 +13,10 @@ from typing import Any
 import av
 from PIL import Image
 
+from benchmarks.support.common import WORK, parser, publish_measured
+from benchmarks.support.workloads import WORKLOADS
 from lmdbvid import Item, pack
-
-from .common import WORK, parser, publish_measured, table
-from .workloads import WORKLOADS
+from tools.report import table
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, float]:

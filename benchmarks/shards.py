@@ -13,21 +13,21 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
+from benchmarks.support.common import WORK, parser, publish_measured
+from benchmarks.support.meter import Meter, watch
 from lmdbvid import Item, Store, finish, pack
-from lmdbvid.blob import Spool
-from lmdbvid.packing import fill, job
-from lmdbvid.packing.shards import Order
-
-from .common import WORK, parser, publish_measured, table
-from .meter import Meter, watch
+from lmdbvid.packing.shards import ShardPlan
+from lmdbvid.packing.workers.job import pack_item
+from lmdbvid.storage.writing.spool import Spool
+from tools.report import table
 
 READS = 20_000
 
 
-def _in_this_process(jobs: Any, results: Any, *, settings: Any, **_: Any) -> None:
-    for task in jobs:
-        packed = job.run(task, settings, spool := Spool(io.BytesIO()))
-        results.add(task.key, packed, [spool.fetch(0, spool.size)])
+def _in_this_process(items: Any, results: Any, *, settings: Any, **_: Any) -> None:
+    for item in items:
+        packed = pack_item(item, settings, spool := Spool(io.BytesIO()))
+        results.add(item.key, packed, [spool.fetch(0, spool.size)])
 
 
 def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
@@ -37,15 +37,16 @@ def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
         Image.new("L", (8, 8), value).save(file := io.BytesIO(), "BMP")
         files.append(file.getvalue())
     items = [Item(f"{n:09d}", files[n % 256], f"class{n % 400}") for n in range(shards * each)]
-    order: list[Any] = []
+    plans: list[ShardPlan] = []
 
-    def shared_order(*arguments: Any) -> Order:
-        order[:] = order or [Order(*arguments)]
-        return order[0]
+    def shared_plan(*arguments: Any) -> ShardPlan:
+        if not plans:
+            plans.append(ShardPlan(*arguments))
+        return plans[0]
 
     with (
-        mock.patch.object(fill, "run_jobs", _in_this_process),
-        mock.patch("lmdbvid.packing.shards.Order", shared_order),
+        mock.patch("lmdbvid.packing.pack_items.pack_in_workers", _in_this_process),
+        mock.patch("lmdbvid.packing.shards.ShardPlan", shared_plan),
     ):
         for number in range(shards):
             pack(items, path, part=f"{number}/{shards}")

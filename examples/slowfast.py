@@ -44,6 +44,6 @@ def evaluation_set(path: str, size: int = 256) -> LMDBVideoDataset:
 
 
 if __name__ == "__main__":
-    slow, fast = next(iter(ClipLoader(train_set(sys.argv[1]), 2, shuffle=True)))["video"]
+    slow, fast = ClipLoader(train_set(sys.argv[1]), 2, shuffle=True).peek()["video"]
     print("train", tuple(slow.shape), tuple(fast.shape))
     print("test", tuple(evaluation_set(sys.argv[1])[0]["video"].shape))

@@ -10,8 +10,12 @@ from typing import Any, SupportsIndex
 
 from .errors import InputError, OutOfRangeError
 
+_PAIR_TYPES = (tuple, list)
+
 
 def whole(name: str, value: Any, minimum: int = 1) -> int:
+    if type(value) is int and value >= minimum:  # every sample comes this way several times
+        return value
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
@@ -37,10 +41,12 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def shape(name: str, value: Any) -> tuple[int, int]:
     """(height, width), from that or from the side of a square."""
-    sides = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(sides) != 2:
+    if not isinstance(value, _PAIR_TYPES):
+        side = whole(name, value)
+        return side, side
+    if len(value) != 2:
         raise InputError(f"{name} must be a number or (height, width), not {value!r}.")
-    return whole(name, sides[0]), whole(name, sides[1])
+    return whole(name, value[0]), whole(name, value[1])
 
 
 def optional(check: Callable[[str, Any], object], **values: Any) -> None:

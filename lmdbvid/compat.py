@@ -1,19 +1,35 @@
-"""What the standard library has only in later Pythons."""
+"""What the standard library lacks, or has only in later Pythons."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 T = TypeVar("T")
+
+# A long wait in the user's thread goes in steps of this length. One without a timeout sleeps through a Ctrl-C
+# that comes just as it begins, and through every Ctrl-C once Polars has been imported.
+WAIT_STEP_SECONDS = 0.5
 
 
 def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(values)
     while batch := list(itertools.islice(iterator, size)):
         yield batch
+
+
+class cached_property(functools.cached_property[T]):
+    """Without the lock that Python 3.11 shares among all instances, which would make their requests queue."""
+
+    if not TYPE_CHECKING:  # which keeps the base class's overloads
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def cores() -> int:

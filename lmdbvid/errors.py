@@ -24,6 +24,10 @@ class DamagedPackError(PackError):
     """A pack's bytes are not the ones that were written."""
 
 
+class StorageError(LMDBVidError):
+    """A store refuses a request or does not answer. It is no PackError: the pack may be sound."""
+
+
 class OutOfRangeError(LMDBVidError, IndexError):
     """An index lies past the end of a pack or of a video."""
 

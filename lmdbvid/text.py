@@ -1,6 +1,8 @@
-"""Names as bytes, and on a terminal."""
+"""Names as bytes, and text for a terminal."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 
 def to_bytes(text: str) -> bytes:
@@ -15,3 +17,7 @@ def from_bytes(data: bytes) -> str:
 def printable(text: str) -> str:
     """With control characters and undecodable bytes escaped, so that a name cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def with_notes(text: str, notes: Iterable[str]) -> str:
+    return "\n".join([text, *(f"note: {note}" for note in notes)])

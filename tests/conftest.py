@@ -1,13 +1,21 @@
 import io
+import multiprocessing
+import os
+import signal
+import socket
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from lmdbvid import pack
-from lmdbvid.blob import Spool
-
-from .media import CORPUS, encode, plain_decode
+from lmdbvid.media import core
+from lmdbvid.media.decode import parking
+from lmdbvid.media.decode.compiled import CompiledDecoder
+from lmdbvid.media.decode.plain import PlainDecoder
+from lmdbvid.storage.writing.spool import Spool
+from tests.support import minio
+from tests.support.media import CORPUS, encode, plain_decode
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -15,9 +23,50 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """A client that a test forgets to direct finds dummy keys, and a port of ours that refuses it.
+
+    This is no fixture, since some clients read their variables when they are imported.
+    """
+    closed = socket.socket()
+    closed.bind(("127.0.0.1", 0))
+    config.add_cleanup(closed.close)
+    minio.isolate(f"http://127.0.0.1:{closed.getsockname()[1]}")
+
+
+def pytest_sessionstart():
+    # A shell starts background jobs with Ctrl-C ignored, and the tests' own children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Workers must see what a test has patched or set. The tests of other start methods name them.
+    multiprocessing.set_start_method("fork", force=True)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("core") and not (core.BUILT or os.environ.get("LMDBVID_REQUIRE_CORE")):
+        pytest.skip("needs the compiled core")
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The numbers of the packets that either decoding loop is sent from now on."""
+    packets, decode, frames = [], CompiledDecoder.decode, PlainDecoder.frames
+
+    def counted_decode(self, feeds, canvas):
+        results = decode(self, feeds, canvas)
+        for feed, progress in zip(feeds, results or [], strict=False):
+            packets.extend(feed.packets[: progress.sent])
+        return results
+
+    def counted_frames(self, feed):
+        data = (packets.append(n) or one for n, one in zip(feed.packets, feed.data, strict=True))
+        return frames(self, feed._replace(data=data))
+
+    monkeypatch.setattr(CompiledDecoder, "decode", counted_decode)
+    monkeypatch.setattr(PlainDecoder, "frames", counted_frames)
+    parking.clear()
+    return packets
 
 
 @pytest.fixture(scope="session")

@@ -8,10 +8,19 @@ import pytest
 import torch
 from PIL import Image
 
-from examples import basicsr, coco_detection, dali_windows, lerobot, open_sora, slowfast, video_language
-from lmdbvid import annotate, pack
-
-from .media import encode, image_bytes, picture, plain_decode, write
+from examples import (
+    basicsr,
+    coco_detection,
+    curate,
+    dali_windows,
+    lerobot,
+    open_sora,
+    slowfast,
+    video_language,
+)
+from lmdbvid import LMDBVideoDataset, Store, annotate, import_dataset, pack
+from tests.sources.test_lerobot import TOP, make_dataset
+from tests.support.media import encode, image_bytes, picture, plain_decode, write
 
 
 def test_open_sora(tmp_path):
@@ -71,23 +80,19 @@ def test_video_language(tmp_path):
 
 
 def test_lerobot(tmp_path):
-    for name, count in (("0", 12), ("1", 20)):
-        for seed, camera in enumerate(lerobot.CAMERAS):
-            encode(
-                tmp_path / "in" / name / f"{camera}.mp4", frames=count, seed=seed + count, options={"g": "2"}
-            )
-        np.save(tmp_path / "in" / name / "state.npy", np.arange(count)[:, None] * [1.0, 2.0])
-        np.save(tmp_path / "in" / name / "action.npy", -np.arange(count))
-    lerobot.pack_episodes(tmp_path / "in", tmp_path / "a.lmdb")
-    dataset, wrist = lerobot.Timesteps(tmp_path / "a.lmdb"), plain_decode(tmp_path / "in/1/wrist.mp4")
-    assert len(dataset) == 32
-    for t in range(20):
-        sample, seen = dataset[12 + t], [max(t - 3, 0), t]
-        assert np.array_equal(sample["wrist"].permute(0, 2, 3, 1), wrist[seen])
-        assert sample["state"].tolist() == [[n, 2 * n] for n in seen]
-        assert sample["is_pad"].tolist() == [t < 3, False]
-        assert sample["action"].tolist() == [-min(t + d, 19) for d in (0, 3, 6, 9)]
-        assert sample["action_is_pad"].tolist() == [t + d > 19 for d in (0, 3, 6, 9)]
+    root = make_dataset(tmp_path / "in", "v3.0")
+    dataset = lerobot.timesteps(import_dataset(root, tmp_path / "a.lmdb", workers=1).path, "train")
+    top = plain_decode(root / f"videos/{TOP}/0.mp4")[7:19]  # episodes of 7 and 12 frames, at 30 fps
+    assert len(dataset) == 19
+    for t in range(12):
+        sample, seen = dataset[7 + t], [max(t - 3, 0), t]
+        assert np.array_equal(sample[TOP].permute(0, 2, 3, 1), top[seen])
+        assert sample["observation.state"].tolist() == [[-n] for n in seen]
+        for name in (TOP, "depth", "observation.state"):
+            assert sample[f"{name}_is_pad"].tolist() == [t < 3, False]
+        assert sample["action"].tolist() == [[1, min(t + d, 11)] for d in (0, 3, 6, 9)]
+        assert sample["action_is_pad"].tolist() == [t + d > 11 for d in (0, 3, 6, 9)]
+        assert sample["task"] == "pick"
 
 
 def test_basicsr(tmp_path):
@@ -145,3 +150,23 @@ def test_coco_boxes_follow_the_crop(tmp_path):
             boxes = [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]] if target["image_id"] == 4 else []
             assert np.allclose(target["boxes"], np.reshape(boxes, (-1, 4)), atol=1)
             assert target["labels"].tolist() == [13] * len(boxes)
+
+
+def test_curate(tmp_path):
+    torch.manual_seed(0)
+    losses = curate.main(path := tmp_path / "work" / "a.lmdb")
+    assert losses[-1] < losses[0] / 4
+    scenes = [(0, 24, "red"), (24, 40, "green"), (64, 40, "blue"), (104, 20, "red"), (124, 36, "green")]
+    for split, kept in (("clips", scenes), ("good", [scenes[0], *scenes[2:]])):  # the second stands still
+        found = [(v.key, v.first_frame, v.num_frames, v.meta["text"]) for v in Store(path).split(split)]
+        expected = [(key, *span, f"{colour} stripes") for key in curate.SIZES for *span, colour in kept]
+        assert sorted(found) == sorted(expected)
+
+    annotate(path, [{"row_id": 3, "latent": None}], split="good", update=True)
+    assert [curate.cache_latents(path, rank) for rank in (0, 1)] == [0, 1]
+    dataset = LMDBVideoDataset(path, split="good", frames=0, fields=["latent"])
+    for index, sample in enumerate(dataset):
+        video = dataset.video(index)
+        assert sample["latent"].dtype == torch.bfloat16
+        assert sample["latent"].shape == (3, video.num_frames // 16 * 4, video.height // 8, video.width // 8)
+        assert video.meta["text"].startswith(curate.COLOURS[sample["latent"].mean((1, 2, 3)).argmax()])

@@ -1,44 +1,107 @@
 """Imports point down only. docs/architecture.md draws the layers."""
 
 import ast
+import graphlib
 import importlib.util
+from pathlib import Path
 
-from .commands import ROOT
+import pytest
+
+from tests.support.commands import ROOT, python
 
 # A layer may import those after it. The modules beside them at the top of the package come last.
-LAYERS = ["cli", "viewer", "training", "store", "packing", "sources", "media", "storage"]
-ONLY_IN = {"torch": {"training"}, "click": {"cli"}, "lmdb": {"storage", "packing", "sources"}}
-NEVER_IN = {"lmdbvid.storage": "media", "lmdbvid.training": "viewer", "av": "storage", "PIL": "storage"}
+LAYERS = "cli viewer training operations packing reading sources annotations media storage".split()  # noqa: SIM905
+ONLY_IN = {"torch": {"training"}, "click": {"cli"}, "lmdb": {"storage", "sources"}}
+NEVER_IN = {"lmdbvid.training": "viewer", "av": "storage", "PIL": "storage"}
+STORAGE_FOR_MEDIA = {"lmdbvid.storage.blob", "lmdbvid.storage.writing.spool"}
+WRITING = ("storage.writing", "media.ingest", "media.audio.ingest", "media.remux", "packing", "operations")
+MOST_FILES = 13
+
+
+def modules(package):
+    """By name. A folder's __init__.py has the folder's name; the package's own only lists the exports."""
+    paths = (path for path in (ROOT / package).rglob("*.py") if path != ROOT / package / "__init__.py")
+    names = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    return {name.removesuffix(".__init__"): path for name, path in names.items()}
+
+
+MODULES = modules("lmdbvid")
 
 
 def imports(path):
-    package = ".".join(path.relative_to(ROOT).parent.parts)
+    """The modules that a file names anywhere: in functions and for typing too."""
+    package = ".".join(path.parent.relative_to(ROOT).parts)
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                yield f"{base}.{alias.name}" if f"{base}.{alias.name}" in MODULES else base
 
 
-def depth(name):
-    return LAYERS.index(name) if name in LAYERS else len(LAYERS)
+def layer_of(name):
+    return name.split(".")[1] if name.startswith("lmdbvid.") else None
+
+
+def depth(layer):
+    return LAYERS.index(layer) if layer in LAYERS else len(LAYERS)
+
+
+def is_allowed(layer, imported):
+    if depth(layer_of(imported)) < depth(layer):
+        return False
+    if layer not in ONLY_IN.get(imported.partition(".")[0], {layer}):
+        return False
+    if (layer, layer_of(imported)) == ("media", "storage"):
+        return imported in STORAGE_FOR_MEDIA
+    return not any(
+        f"{imported}.".startswith(f"{what}.") and layer == where for what, where in NEVER_IN.items()
+    )
 
 
 def test_imports_point_down():
-    wrong, seen = [], set()
-    for path in (ROOT / "lmdbvid").rglob("*.py"):
-        layer = path.relative_to(ROOT).parts[1]
-        if layer in ("__init__.py", "__main__.py"):
-            continue
-        seen.add(layer)
-        for name in imports(path):
-            top, _, rest = name.partition(".")
-            upward = top == "lmdbvid" and depth(rest.partition(".")[0]) < depth(layer)
-            barred = any(
-                f"{name}.".startswith(f"{what}.") and layer == where for what, where in NEVER_IN.items()
-            )
-            if upward or barred or layer not in ONLY_IN.get(top, {layer}):
-                wrong.append(f"{path.relative_to(ROOT)} imports {name}")
+    wrong = [
+        f"{name} imports {imported}"
+        for name, path in MODULES.items()
+        for imported in imports(path)
+        if name != "lmdbvid.__main__" and not is_allowed(layer_of(name), imported)
+    ]
     assert not wrong
-    assert {name for name in seen if not name.endswith(".py")} == set(LAYERS)
+    assert {layer_of(name) for name in MODULES if name.count(".") > 1} == set(LAYERS)
+
+
+def test_no_module_imports_itself_through_others():
+    graph = {name: set(imports(path)) - {name} for name, path in MODULES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(MODULES)
+
+
+@pytest.mark.parametrize("layer", ["training", "media"])
+def test_the_parts_of_a_layer_form_no_cycle(layer):
+    graph = {}
+    for name, path in MODULES.items():
+        if name.startswith(f"lmdbvid.{layer}."):
+            part = name.split(".")[2]
+            used = {other.split(".")[2] for other in imports(path) if layer_of(other) == layer}
+            graph.setdefault(part, set()).update(used - {part})
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_a_store_imports_nothing_that_writes(packed):
+    script = "import sys, lmdbvid; lmdbvid.Store(sys.argv[1])[0].read([0]); print(*sys.modules)"
+    loaded = python("-c", script, packed).split()
+    assert "lmdbvid.reading.video" in loaded
+    assert [name for name in loaded if name.startswith(tuple(f"lmdbvid.{part}" for part in WRITING))] == []
+
+
+def test_tools_do_not_import_benchmarks():
+    used = {imported for path in modules("tools").values() for imported in imports(path)}
+    assert [name for name in used if name.startswith("benchmarks")] == []
+
+
+def test_a_folder_can_be_taken_in_at_a_glance():
+    folders = {
+        Path(path).parent for top in ("lmdbvid", "benchmarks", "tests") for path in modules(top).values()
+    }
+    counts = {folder: len(list(folder.glob("[!_]*.py"))) for folder in folders}
+    assert {folder: count for folder, count in counts.items() if count > MOST_FILES} == {}

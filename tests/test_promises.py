@@ -11,6 +11,8 @@ import lmdbvid
 from lmdbvid import Store, verify
 from lmdbvid.cli import main
 from lmdbvid.storage.format import Flag
+from tests.released import handwritten_format1
+from tests.support.commands import python
 
 RELEASED = Path(__file__).parent / "released"
 FORMAT1 = RELEASED / "format1"
@@ -54,7 +56,9 @@ def test_format_1_reads_whole(name):
 
 def test_format_1_has_every_kind_of_item():
     store = Store(FORMAT1 / "single")
-    assert np.bitwise_or.reduce([row["flags"] for page in store._pages() for row in page]) & 63 == Flag(63)
+    assert np.bitwise_or.reduce(
+        [row["flags"] for page in store.row_table.pages() for row in page]
+    ) & 63 == Flag(63)
     sound = np.load(FORMAT1 / "content.npz")["sound"]
     for key in ("sound.mp4", "audio.m4a"):
         np.testing.assert_allclose(
@@ -62,6 +66,35 @@ def test_format_1_has_every_kind_of_item():
         )
     assert store["cameras"].read_array("small").tolist() == [*range(12)]
     assert store["cameras"].read_array("paged").ravel().tolist() == [*range(12 * 700)]
+
+
+def test_a_file_written_from_the_specification_reads(tmp_path):
+    store = Store(handwritten_format1.write(tmp_path))
+    stored = np.frombuffer(b"".join(handwritten_format1.FRAMES), np.uint8).reshape(2, 2, 3, 3)
+    video, row = store["cat/walk"], store.split("end")[0]
+    assert np.array_equal(video.read(), stored[:, :, ::-1])
+    assert (store.classes[video.label], video.timestamps.tolist(), video.duration) == ("cat", [0, 0.25], 0.5)
+    assert video.read_array("speed").tolist() == [0.5, 1.5]
+    assert np.array_equal(row.read(), stored[1:, :, ::-1])
+    assert (row.label, row.start_time, row.meta["place"], row.meta["text"]) == (0, 0.25, "garden", "it stops")
+    assert list(store.skipped()) == [("dog/bad", "it is empty")]
+    assert list(store.split("end").unmatched()) == [("lost", "no file has this name")]
+    assert (store.info()["frames"], verify(tmp_path, decode=True).problems) == (2, {})
+
+
+@pytest.fixture(scope="module")
+def printed():
+    """What one program printed under release f55f876, and what it prints now."""
+    before = (RELEASED / "program_f55f876.json").read_text()
+    return json.loads(before), json.loads(python("-m", "tests.released.program_f55f876"))
+
+
+@pytest.mark.parametrize("part", ["rows", "orders", "samples", "pixels"])
+def test_a_released_program_prints_the_same(part, printed):
+    before, now = printed
+    if part == "pixels" and now["libraries"] != before["libraries"]:
+        pytest.skip("PyAV or Pillow round differently here than where the pixels were recorded")
+    assert now[part] == before[part]
 
 
 def offered(name):
@@ -85,7 +118,21 @@ def offered(name):
     ]
 
 
-API = json.loads((RELEASED / "api.json").read_text())
+def released_api():
+    """The union of the api*.json files. Each release lists only the names and parameters that it added."""
+    api = {}
+    for file in sorted(RELEASED.glob("api*.json"), key=lambda file: (len(file.name), file.name)):
+        for name, parameters in json.loads(file.read_text()).items():
+            api[name] = list(dict.fromkeys([*api.get(name, []), *parameters]))
+    return api
+
+
+API = released_api()
+
+
+def test_parameters_that_came_later_have_defaults():
+    for name, first in json.loads((RELEASED / "api.json").read_text()).items():
+        assert [added for added in API[name][len(first) :] if "=" not in added] == [], name
 
 
 def test_every_export_and_command_is_on_record():
@@ -99,6 +146,6 @@ def test_every_export_and_command_is_on_record():
 def test_old_calls_still_work(name):
     before, now = API[name], offered(name)
     assert set(before) <= set(now)
-    assert all("=" in parameter for parameter in set(now) - set(before))
+    assert set(now) <= set(before), "a new parameter needs a default, and a line in a new api*.json"
     by_position = [[parameter for parameter in side if parameter[0] not in "*-"] for side in (before, now)]
     assert by_position[1][: len(by_position[0])] == by_position[0]

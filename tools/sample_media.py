@@ -6,6 +6,7 @@ nothing about the class.
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -63,7 +64,14 @@ def write_video(
             frame.pts, frame.time_base = index, Fraction(1, fps)
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+    leave_real_time()
     return path
+
+
+def leave_real_time() -> None:
+    """As root, SVT-AV1 leaves its caller at real-time priority, where it and its children starve others."""
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def loop_video(source: Path, target: Path, times: int) -> Path:

@@ -9,8 +9,17 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-DEVELOPMENT = ["torch==2.13.0", "--editable", f"{ROOT}[dev,dask,heic,parquet]"]
-PEERS = ["--requirement", str(ROOT / "benchmarks" / "requirements.txt"), "--editable", str(ROOT)]
+DEVELOPMENT = ["torch==2.13.0", "--editable", f"{ROOT}[dev,dask,heic,jxl,remote,table]"]
+PEERS = [
+    "setuptools>=77",
+    "--requirement",
+    str(ROOT / "benchmarks" / "requirements.txt"),
+    "--editable",
+    str(ROOT),
+]
+# Kept off the import path: PyPI's build does not import beside a CPU build of torch, and would take
+# transformers down with it. tests/training/conftest.py loads its transforms.
+TORCHVISION = "torchvision==0.28.0"
 
 
 def install_ffmpeg(prefix: Path) -> None:
@@ -38,6 +47,9 @@ def main() -> None:
         install_ffmpeg(folder / "ffmpeg")
     pip = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet"]
     subprocess.run([*pip, *(PEERS if arguments.peers else DEVELOPMENT)], check=True)
+    if not arguments.peers:
+        aside = ["--no-deps", "--upgrade", "--target", str(folder / "torchvision-aside")]
+        subprocess.run([*pip, *aside, TORCHVISION], check=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
-"""Results, as lines for people."""
+"""Results, as the text that commands print."""
 
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..store.store import Store
+from lmdbvid.reading.sharing import Shared
+from lmdbvid.reading.store import Store
 
 _SKIPPED_SHOWN = 20
+_COUNTS_SHOWN = 6
+_PAIRS_SHOWN = 10
 
 
-def describe(store: Store) -> Iterator[str]:
+def describe_pack(store: Store) -> Iterator[str]:
     info = store.info()
     names = dict(enumerate(info["classes"])) | {-1: "(none)"}
     classes = {names.get(label, str(label)): count for label, count in info["labels"].items()}
@@ -19,13 +23,19 @@ def describe(store: Store) -> Iterator[str]:
     yield "  items    {videos:,} videos, {images:,} images; {transcoded:,} transcoded".format(**info)
     yield f"  length   {info['hours']:,.2f} hours, {info['frames']:,} frames"
     yield f"  bytes    {info['bytes']:,}"
-    yield f"  codecs   {_most(info['codecs'])}"
-    yield f"  sizes    {_most(info['sizes'])}"
-    yield f"  classes  {_most(classes)}"
+    if info["split_bytes"]:
+        yield f"           {info['split_bytes']:,} more in splits and their columns"
+    if info["replaced_bytes"]:
+        yield f"           {info['replaced_bytes']:,} more in replaced files, which `lmdbvid merge` reclaims"
+    yield f"  codecs   {_first_counts(info['codecs'])}"
+    yield f"  sizes    {_first_counts(info['sizes'])}"
+    yield f"  classes  {_first_counts(classes)}"
     yield f"  decodes  {info['decodes_per_frame']:.1f} for an average frame"
     yield "  audio    {with_audio:,} items have sound, {audio_files:,} of them nothing else".format(**info)
     for name, split in info["splits"].items():
         yield f"  split    {name}: {split['rows']:,} rows with {', '.join(split['fields'])}"
+    if len(info["splits"]) > 1:
+        yield from _describe_shared(info["shared"])
     yield f"  skipped  {info['num_skipped']:,}"
     for key, reason in itertools.islice(store.skipped(), _SKIPPED_SHOWN):
         yield f"    {key}: {reason}"
@@ -34,15 +44,41 @@ def describe(store: Store) -> Iterator[str]:
     yield from (f"note: {note}" for note in info["notes"])
 
 
-def _most(counts: Mapping[str, int], shown: int = 6) -> str:
-    more = f", and {len(counts) - shown:,} more" if len(counts) > shown else ""
-    return ", ".join(f"{name} ({count:,})" for name, count in itertools.islice(counts.items(), shown)) + more
+def _describe_shared(pairs: list[Shared]) -> Iterator[str]:
+    """Those with copies under other keys come first, and then the slightest: they are least likely meant."""
+    if not pairs:
+        yield "  shared   no two splits share an item, or identical media"
+    pairs = sorted(pairs, key=lambda pair: (pair["identical_media"] <= pair["items"], pair["items"]))
+    for pair in pairs[:_PAIRS_SHOWN]:
+        counts = f"{pair['items']:,} items, {pair['identical_media']:,} identical media"
+        yield f"  shared   {' and '.join(pair['splits'])}: {counts}"
+    if len(pairs) > _PAIRS_SHOWN:
+        yield f"    ... --json lists all {len(pairs):,} pairs"
+
+
+def _first_counts(counts: Mapping[str, int]) -> str:
+    parts = [f"{name} ({count:,})" for name, count in itertools.islice(counts.items(), _COUNTS_SHOWN)]
+    if len(counts) > _COUNTS_SHOWN:
+        parts.append(f"and {len(counts) - _COUNTS_SHOWN:,} more")
+    return ", ".join(parts)
+
+
+def pack_as_json(store: Store) -> str:
+    """All of `info()`, with every file that was skipped and every row of a list that matched none."""
+    info = store.info()
+    skipped = [{"key": key, "reason": reason} for key, reason in store.skipped()]
+    for split_name, split in info["splits"].items():
+        unmatched = store.split(split_name).unmatched()
+        split["unmatched"] = [{"name": name, "reason": reason} for name, reason in unmatched]
+    return json.dumps({**info, "skipped": skipped}, indent=1)
 
 
 def describe_profile(result: Mapping[str, Any]) -> Iterator[str]:
-    rate, total = result["clips_per_second_per_core"], sum(result["milliseconds"].values())
+    rate = result["clips_per_second_per_core"]
+    total_ms = sum(result["milliseconds"].values())
     yield f"{result['clips']:,} clips of {result['request']}"
     yield f"  {rate:,.1f} clips/s per core, so up to {rate * result['cores']:,.0f} on these {result['cores']}"
     for stage, milliseconds in result["milliseconds"].items():
-        yield f"  {stage:8}{milliseconds:8.2f} ms {milliseconds / total:4.0%}"
+        yield f"  {stage:8}{milliseconds:8.2f} ms {milliseconds / total_ms:4.0%}"
+    yield f"  compiled core: {result['core']}"
     yield from result["advice"]

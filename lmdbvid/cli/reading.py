@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from ..text import printable
+from lmdbvid.text import printable
+
 from .root import main, say
 
 
@@ -23,20 +24,15 @@ def info(path: str, as_json: bool) -> None:
     Example:
       lmdbvid info train.lmdb
     """
-    from ..store.store import Store
-    from .describe import describe
+    from lmdbvid.reading.store import Store
+
+    from .describe import describe_pack, pack_as_json
 
     store = Store(path)
     if as_json:
-        skipped = [{"key": key, "reason": reason} for key, reason in store.skipped()]
-        everything = {**store.info(), "skipped": skipped}
-        for name, split in everything["splits"].items():
-            split["unmatched"] = [
-                {"name": what, "reason": why} for what, why in store.split(name).unmatched()
-            ]
-        click.echo(json.dumps(everything, indent=1))
+        click.echo(pack_as_json(store))
     else:
-        for line in describe(store):
+        for line in describe_pack(store):
             click.echo(printable(line))
 
 
@@ -51,19 +47,26 @@ def unpack(path: str, folder: str, overwrite: bool) -> None:
     Example:
       lmdbvid unpack train.lmdb videos/
     """
-    from ..store.unpack import ANNOTATIONS, unpack
+    from lmdbvid.operations.unpack.names import ANNOTATIONS, LIST_SUFFIX
+    from lmdbvid.operations.unpack.unpack import unpack
 
-    say(f"Unpacked {unpack(path, folder, overwrite=overwrite):,} items into {folder}.")
-    if os.path.isdir(lists := os.path.join(folder, ANNOTATIONS)):
-        say(f"Labels and splits are in {lists}.")
+    num_items = unpack(path, folder, overwrite=overwrite)
+    say(f"Unpacked {num_items:,} items into {folder}.")
+    lists_folder = os.path.join(folder, ANNOTATIONS)
+    if any(name.endswith(LIST_SUFFIX) for name in os.listdir(lists_folder)):
+        say(f"Labels and splits are in {lists_folder}.")
 
 
 @main.command()
 @click.argument("path")
 @click.option("--frames", type=click.IntRange(1), help="Frames per clip.  [default: 16, or 1 for images]")
-@click.option("--stride", type=click.IntRange(1), default=4, show_default=True)
+@click.option(
+    "--stride", type=click.IntRange(1), default=4, show_default=True, help="The step between frames."
+)
 @click.option("--size", type=click.IntRange(1), default=224, show_default=True, help="The side of the crop.")
-@click.option("--seconds", type=click.FloatRange(0), default=5.0, show_default=True)
+@click.option(
+    "--seconds", type=click.FloatRange(0), default=5.0, show_default=True, help="How long to measure."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def bench(path: str, as_json: bool, **options: Any) -> None:
     """Measure how fast a pack reads on this machine, and say what would help.
@@ -72,8 +75,9 @@ def bench(path: str, as_json: bool, **options: Any) -> None:
     Example:
       lmdbvid bench train.lmdb --frames 8 --stride 8
     """
-    from ..store.store import Store
-    from ..training.profile import profile
+    from lmdbvid.reading.store import Store
+    from lmdbvid.training.profile import profile
+
     from .describe import describe_profile
 
     result = profile(Store(path), **options)
@@ -91,9 +95,10 @@ def verify(path: str, **options: Any) -> None:
     Example:
       lmdbvid verify train.lmdb --decode
     """
-    from ..store.verify import verify
+    from lmdbvid.operations.verify import verify
 
-    say(report := verify(path, **options))
+    report = verify(path, **options)
+    say(report)
     raise SystemExit(1 if report.problems else 0)
 
 
@@ -113,15 +118,17 @@ def show(path: str, key: str | None, output: str, split: str | None, **options: 
     Example:
       lmdbvid show train.lmdb -o sheet.png
     """
-    from ..store.store import Store
-    from ..viewer.show import show
+    from lmdbvid.reading.store import Store, training_rows
+    from lmdbvid.viewer.show import show
 
     store = Store(path)
-    rows = store._rows(split)
+    rows = training_rows(store, split)
     if key is None:
         show(rows, output, **options)
+    elif isinstance(rows, Store):
+        show(store[key], output, **options)
     else:  # as a dataset has it: with the labels and spans of its rows
-        listed = [] if isinstance(rows, Store) else list(rows._of_item(store[key].index))
+        listed = [rows[row] for row in rows.row_table.rows_of_item(store[key].item.index)]
         show(listed or store[key], output, **options)
     say(f"Wrote {output}.")
 
@@ -130,15 +137,14 @@ def show(path: str, key: str | None, output: str, split: str | None, **options: 
 @click.argument("path")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: a free one]")
 def view(path: str, port: int) -> None:
-    """Browse a pack on a local page, until Ctrl-C.
+    """Browse, search and play a pack on a local page, until Ctrl-C.
 
     \b
     Example:
       lmdbvid view train.lmdb --port 8000
     """
-    from ..store.store import Store
-    from ..viewer.server import Server
+    from lmdbvid.viewer.server import Server
 
-    with Server(Store(path), port) as server, contextlib.suppress(KeyboardInterrupt):
+    with Server(path, port) as server, contextlib.suppress(KeyboardInterrupt):
         say(f"Open {server.url} (Ctrl-C stops it)")
         server.serve_forever()

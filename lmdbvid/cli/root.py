@@ -1,31 +1,34 @@
-"""The group that holds the commands, and how they speak."""
+"""The group that holds the commands, and how they print results and errors."""
 
 from __future__ import annotations
 
+import sqlite3
 from typing import Any
 
 import click
 
-from .. import __version__
-from ..errors import LMDBVidError
-from ..text import printable
+from lmdbvid import __version__
+from lmdbvid.errors import LMDBVidError
+from lmdbvid.storage.temporary_folder import explaining_full_temporary_folder
+from lmdbvid.text import printable
 
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with explaining_full_temporary_folder():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on these
-        except (LMDBVidError, OSError) as error:
-            raise click.ClickException(_lines(error)) from None
+        except (LMDBVidError, OSError, sqlite3.OperationalError) as error:
+            raise click.ClickException(_printable_lines(error)) from None
 
 
 def say(text: object) -> None:
-    click.echo(_lines(text))
+    click.echo(_printable_lines(text))
 
 
-def _lines(text: object) -> str:
+def _printable_lines(text: object) -> str:
     return "\n".join(map(printable, str(text).split("\n")))
 
 

@@ -3,76 +3,119 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
+import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from .root import main, say
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = Callable[..., Any]
 
-_overwrite = click.option(
+_overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace an existing pack, once the new one is complete."
 )
-_workers = click.option("--workers", type=int, help="Processes.  [default: all cores]")
+_workers_option = click.option("--workers", type=int, help="Processes.  [default: all cores]")
 
 
-def list_options(command: Command) -> Command:
-    """How to read an annotation list."""
-    for option in reversed(
-        [
-            click.option(
-                "--split", default="default", show_default=True, help="The name of the list's rows."
-            ),
-            click.option(
-                "--classes", metavar="FILE", help="Class names and their numbers, such as classInd.txt."
-            ),
-            click.option(
-                "--format",
-                type=click.Choice(
-                    ["labels", "dali", "dali-frames", "frames", "frames-offset", "frames-range"]
-                ),
-                help="What the numbers mean in a list without a header, if that is ambiguous.",
-            ),
-            click.option("--path-column", metavar="NAME", help="The column that names the files."),
-            click.option("--label-column", metavar="NAME", help="The column of labels, or 'none'."),
-            click.option(
-                "--encoding", metavar="NAME", help="If the list is neither Unicode nor Windows-1252."
-            ),
-        ]
-    ):
-        command = option(command)
-    return command
+def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def add_options(command: Command) -> Command:
+        for option in reversed(options):  # decorators apply from the bottom up
+            command = option(command)
+        return command
+
+    return add_options
+
+
+# Those that say how to read an annotation list.
+_list_options = _all_of(
+    click.option("--split", default="default", show_default=True, help="The name of the list's rows."),
+    click.option("--classes", metavar="FILE", help="Class names and their numbers, such as classInd.txt."),
+    click.option(
+        "--format",
+        type=click.Choice(["labels", "dali", "dali-frames", "frames", "frames-offset", "frames-range"]),
+        help="What the numbers mean in a list without a header, if that is ambiguous.",
+    ),
+    click.option("--path-column", metavar="NAME", help="The column that names the files."),
+    click.option("--label-column", metavar="NAME", help="The column of labels, or 'none'."),
+    click.option("--encoding", metavar="NAME", help="If the list is neither Unicode nor Windows-1252."),
+    click.option("--decimal-comma", is_flag=True, help='Read "3,1" in a comma-separated list as 3.1.'),
+    click.option("--label-separator", metavar="TEXT", help="What stands between several labels in a cell."),
+    click.option("--ignore-spans", is_flag=True, help="Each row is its whole file, which is cut already."),
+)
+
+# Those that `pack` and `import` share.
+_pack_options = _all_of(
+    click.option(
+        "--transcode", is_flag=True, help="Re-encode for random access: much faster to read, not lossless."
+    ),
+    click.option(
+        "--short-side", type=int, help="Shrink stills, and transcoded videos, to this. Never enlarges."
+    ),
+    click.option(
+        "--fps", type=float, help="With --transcode: keep frames at this rate, at their own timestamps."
+    ),
+    click.option("--crf", type=float, help="With --transcode: the quality; lower is better.  [default: 25]"),
+    click.option(
+        "--codec",
+        type=click.Choice(["h264", "mpeg2"]),
+        help="With --transcode: mpeg2 is faster to read, and larger.  [default: h264]",
+    ),
+    click.option("--frame-folders", is_flag=True, help="Each folder of images is one video."),
+    click.option(
+        "--source-fps", type=float, default=30.0, show_default=True, help="The rate of frame folders."
+    ),
+    click.option(
+        "--raw", metavar="NAME", multiple=True, help="Keep this stream's values exactly. May be repeated."
+    ),
+    click.option("--audio/--no-audio", default=True, help="Keep the videos' sound.  [default: keep]"),
+    click.option("--audio-files", is_flag=True, help="Also pack files that hold sound alone."),
+    click.option("--annotations", metavar="FILE", help="Pack what this list names, and keep its rows."),
+    _list_options,
+    click.option("--append", is_flag=True, help="Add the files that an existing pack lacks."),
+    click.option("--restore-removed", is_flag=True, help="With --append: also those that were removed."),
+    click.option("--keep-damaged", is_flag=True, help="Keep what decodes of a damaged file, flagged."),
+    click.option("--container-crop", is_flag=True, help="Cut off the margins that a container says to hide."),
+    click.option("--strict", is_flag=True, help="Exit with status 1 if any file was skipped."),
+    _overwrite_option,
+    click.option(
+        "--part", metavar="N/TOTAL", help="Pack one slice, counted from 0; `lmdbvid finish` joins them."
+    ),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Pack on this Dask cluster, to a shared folder or a URL."
+    ),
+    click.option(
+        "--shards", type=int, help="With --scheduler: files to write.  [default: by threads and items]"
+    ),
+    _workers_option,
+)
+
+
+def _stream_folders(_context: object, _option: object, values: tuple[str, ...]) -> dict[str, str]:
+    folders = {}
+    for value in values:
+        name, _, folder = value.partition("=")
+        if not name or not folder or name in folders:
+            raise click.BadParameter(f"write NAME=FOLDER, with each name once, and not {value!r}.")
+        folders[name] = os.path.expanduser(folder)  # not every shell does that after "="
+    return folders
 
 
 @main.command()
 @click.argument("folder")
 @click.argument("output")
 @click.option(
-    "--transcode", is_flag=True, help="Re-encode for random access: much faster to read, not lossless."
+    "--stream",
+    "streams",
+    metavar="NAME=FOLDER",
+    multiple=True,
+    callback=_stream_folders,
+    help="A further stream, from the files of the same names in this folder. May be repeated.",
 )
-@click.option("--short-side", type=int, help="Shrink stills, and transcoded videos, to this. Never enlarges.")
-@click.option(
-    "--fps", type=float, help="With --transcode: keep frames at this rate, at their own timestamps."
-)
-@click.option("--crf", type=float, help="With --transcode: x264 quality; lower is better.  [default: 25]")
-@click.option("--frame-folders", is_flag=True, help="Each folder of images is one video.")
-@click.option("--source-fps", type=float, default=30.0, show_default=True, help="The rate of frame folders.")
-@click.option("--audio/--no-audio", default=True, help="Keep the videos' sound.  [default: keep]")
-@click.option("--audio-files", is_flag=True, help="Also pack files that hold sound alone.")
-@click.option("--annotations", metavar="FILE", help="Pack what this list names, and keep its rows.")
-@list_options
-@click.option("--append", is_flag=True, help="Add the files that an existing pack lacks.")
-@click.option("--keep-damaged", is_flag=True, help="Keep what decodes of a damaged video, flagged.")
-@click.option("--strict", is_flag=True, help="Exit with status 1 if any file was skipped.")
-@_overwrite
-@click.option(
-    "--part", metavar="N/TOTAL", help="Pack one slice, counted from 0; `lmdbvid finish` joins them."
-)
-@click.option("--scheduler", metavar="ADDRESS", help="Pack on this Dask cluster, over a shared file system.")
-@click.option("--shards", type=int, help="With --scheduler: files to write.  [default: 4 for each thread]")
-@_workers
+@click.option("--sidecars", is_flag=True, help="Take a.txt and a.json beside a.mp4 as its fields.")
+@_pack_options
 def pack(folder: str, output: str, **options: Any) -> None:
     """Pack the videos and images below FOLDER into OUTPUT.
 
@@ -83,8 +126,10 @@ def pack(folder: str, output: str, **options: Any) -> None:
     Examples:
       lmdbvid pack videos/ train.lmdb
       lmdbvid pack videos/ train.lmdb --transcode --short-side 256
+      lmdbvid pack s3://bucket/videos s3://bucket/train.lmdb
+      lmdbvid pack JPEGImages/ davis.lmdb --frame-folders --stream mask=Annotations/ --raw mask
     """
-    from ..packing.pack import pack
+    from lmdbvid.packing.pack import pack
 
     say(pack(folder, output, **options))
 
@@ -92,37 +137,75 @@ def pack(folder: str, output: str, **options: Any) -> None:
 @main.command()
 @click.argument("path")
 @click.argument("annotations", metavar="FILE")
-@list_options
+@click.option(
+    "--update", is_flag=True, help="Change only the given columns of rows, found by row_id or path."
+)
+@_list_options
 def annotate(path: str, annotations: str, **options: Any) -> None:
-    """Add or replace a split: the rows of a list. The media is untouched, and readers are undisturbed.
+    """Add, replace or update a split: the rows of a list, or of a folder of Parquet. Media is untouched.
 
     \b
     Example:
       lmdbvid annotate ucf101.lmdb trainlist01.txt --split train
+      lmdbvid annotate ucf101.lmdb captions.csv --split train --update
     """
-    from ..packing.annotate import annotate
+    from lmdbvid.operations.annotate import annotate
 
     say(annotate(path, annotations, **options))
+
+
+@main.command()
+@click.argument("path")
+@click.argument("keys", nargs=-1)
+@click.option("--list", "list_path", metavar="FILE", help="A UTF-8 text file with a key on each line.")
+def remove(path: str, keys: tuple[str, ...], list_path: str | None) -> None:
+    """Take items out of a pack and all of its splits. Their bytes stay until `lmdbvid merge`.
+
+    \b
+    Examples:
+      lmdbvid remove train.lmdb run/1.mp4 run/2.mp4
+      lmdbvid remove train.lmdb --list takedowns.txt
+    """
+    from lmdbvid.operations.remove import keys_in_file, remove
+
+    if not keys and list_path is None:
+        raise click.UsageError("Give the keys to remove, or --list FILE.")
+    say(remove(path, itertools.chain(keys, () if list_path is None else keys_in_file(list_path))))
+
+
+@main.command("drop-split")
+@click.argument("path")
+@click.argument("name")
+def drop_split(path: str, name: str) -> None:
+    """Remove a split. Its items stay, and so do the splits that were selected from it.
+
+    \b
+    Example:
+      lmdbvid drop-split train.lmdb unfiltered
+    """
+    from lmdbvid.operations.remove import drop_split
+
+    say(f"Dropped the split {name!r}, of {drop_split(path, name):,} rows. `lmdbvid merge` frees its space.")
 
 
 @main.command("import")
 @click.argument("source")
 @click.argument("output")
-@click.option("--frame-folders", is_flag=True, help="Keys such as 007/00000000 are the frames of one video.")
-@click.option("--source-fps", type=float, default=30.0, show_default=True, help="The rate of such videos.")
-@click.option("--strict", is_flag=True, help="Exit with status 1 if any entry was skipped.")
-@_overwrite
-@_workers
+@_pack_options
 def import_(source: str, output: str, **options: Any) -> None:
-    """Convert an LMDB from folder2lmdb, BasicSR, Caffe, LSUN or text recognition, without recompressing.
+    """Pack a dataset as it was published, and say which layout it is in.
+
+    SOURCE is WebDataset tars, Hugging Face Parquet, a LeRobot folder, a pack, an unpacked folder, or an LMDB
+    from folder2lmdb, BasicSR, Caffe, LSUN or text recognition.
 
     \b
-    Example:
+    Examples:
+      lmdbvid import 'shards/{00000..00099}.tar' train.lmdb
       lmdbvid import imagenet-old.lmdb imagenet.lmdb
     """
-    from ..packing.pack import import_lmdb
+    from lmdbvid.operations.importing import import_dataset
 
-    say(import_lmdb(source, output, **options))
+    say(import_dataset(source, output, **options))
 
 
 @main.command()
@@ -134,7 +217,7 @@ def finish(path: str) -> None:
     Example:
       lmdbvid finish train.lmdb
     """
-    from ..packing.shards import finish
+    from lmdbvid.operations.importing import finish
 
     say(finish(path))
 
@@ -145,8 +228,9 @@ def finish(path: str) -> None:
 @click.option("--split", metavar="NAME", help="Copy only this split, and the items that it uses.")
 @click.option("--match", metavar="GLOB", multiple=True, help="Copy only such keys. May be repeated.")
 @click.option("--prefix", is_flag=True, help="Put each pack's name before its keys.")
-@click.option("--skip-damaged", is_flag=True, help="Leave out, and list, items that fail their checksums.")
-@_overwrite
+@click.option("--skip-damaged", is_flag=True, help="Leave out, and list, what fails its checksum.")
+@click.option("--restore-removed", is_flag=True, help="Copy an item even if another pack removed its key.")
+@_overwrite_option
 def merge(packs: tuple[str, ...], output: str, match: tuple[str, ...], **options: Any) -> None:
     """Copy PACKS, or a part of them, into OUTPUT, without re-encoding. Classes are matched by name.
 
@@ -155,9 +239,28 @@ def merge(packs: tuple[str, ...], output: str, match: tuple[str, ...], **options
       lmdbvid merge a.lmdb b.lmdb both.lmdb
       lmdbvid merge all.lmdb swimming.lmdb --match 'swim/*'
     """
-    from ..store.merge import merge
+    from lmdbvid.operations.merge.merge import merge
 
     def keep(key: str) -> bool:
         return any(fnmatch.fnmatchcase(key, pattern) for pattern in match)
 
     say(merge(packs, output, keep=keep if match else None, **options))
+
+
+@main.command()
+@click.argument("source")
+@click.argument("target")
+@_overwrite_option
+def copy(source: str, target: str, overwrite: bool) -> None:
+    """Upload, download or copy a pack, and check it. It appears at TARGET whole or not at all.
+
+    If the run is stopped, the same command carries on with it.
+
+    \b
+    Examples:
+      lmdbvid copy train.lmdb s3://bucket/train.lmdb
+      lmdbvid copy s3://bucket/train.lmdb /scratch/train.lmdb
+    """
+    from lmdbvid.operations.copy import copy
+
+    say(copy(source, target, overwrite=overwrite))

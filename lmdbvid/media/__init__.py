@@ -1,1 +1,1 @@
-"""Index, plan, decode, convert and transcode. Knows nothing of LMDB."""
+"""Video, images and sound, in blobs. Knows nothing of LMDB."""

@@ -1,46 +1,127 @@
-"""The little that we read of H.264 and HEVC ourselves. It only proposes shortcuts; the proof decides."""
+"""The little that we read of H.264 and HEVC ourselves.
+
+A packet of either is a series of NAL units, whose headers give their types.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from lmdbvid.storage.blob import Bytes
+
+from .track import Codec
 
 _START_CODE = re.compile(b"\0\0\1")
-_X264_NOTE = re.compile(rb"x264 - core (\d{1,4})")
+_X264_VERSION = re.compile(rb"x264 - core (\d{1,4})")
+_X264_VERSION_WITHIN_BYTES = 4096
+
+# Extradata as MP4 has it (avcC and hvcC) starts with its version. One of its bytes says how units are framed.
+_MP4_EXTRADATA_VERSION = b"\1"
+_H264_FRAMING_OFFSET = 4
+_HEVC_FRAMING_OFFSET = 21
+
+# Types of unit, from table 7-1 of each standard. A packet that holds a parameter set, or that ends a
+# sequence, would be missed later: neither is among the inessential types.
+_H264_NON_IDR_SLICE = 1
+_H264_INESSENTIAL = {6, 9, 12}  # SEI, delimiter, filler
+_H264_SEI = 6
+_H264_PARAMETER_SETS = {7, 8}
+_HEVC_PARAMETER_SETS = {32, 33, 34}
+_HEVC_SLICES = range(32)
+_HEVC_UNREFERENCED_SLICES = range(0, 15, 2)
+_HEVC_INESSENTIAL = {35, *range(38, 64)}  # delimiter; filler, SEI and reserved types
 
 
-def layer(codec: str, extradata: bytes, packet: bytes) -> tuple[int, bool]:
-    """A packet's temporal layer, and whether it says that nothing in that layer refers to it."""
-    if codec == "h264":
-        size = (extradata[4] & 3) + 1 if extradata[:1] == b"\1" and len(extradata) > 4 else 0
-        units = [(first & 31, first >> 5) for first, _ in _headers(packet, size)]
-        # Besides slices (1): SEI, delimiters and filler. Parameter sets would be missed later.
-        return 0, (1, 0) in units and all(
-            kind in (6, 9, 12) or (kind, used) == (1, 0) for kind, used in units
-        )
-    if codec == "hevc":
-        size = (extradata[21] & 3) + 1 if extradata[:1] == b"\1" and len(extradata) > 21 else 0
-        units = [(first >> 1 & 63, second & 7) for first, second in _headers(packet, size)]
-        levels = [level for kind, level in units if kind < 32]
-        # Even slice types below 15 are unreferenced; 32-34 are parameter sets, and 36-37 end a sequence.
-        free = all((kind < 15 and kind % 2 == 0) or kind == 35 or kind > 37 for kind, _ in units)
-        return max(levels, default=0), bool(levels) and free
-    return 0, False
+class PacketRole(NamedTuple):
+    temporal_layer: int  # only the same and higher layers can refer to a packet
+    unreferenced: bool  # it says that nothing in its own layer does
 
 
-def _headers(packet: bytes, length_size: int) -> Iterator[tuple[int, int]]:
-    """The first two bytes of each NAL unit, which follows its length or, without one, a start code."""
-    if not length_size:
-        for match in _START_CODE.finditer(packet, 0, len(packet) - 2):
-            yield packet[match.end()], packet[match.end() + 1]
+def packet_role(codec_name: str, extradata: bytes, packet: bytes) -> PacketRole:
+    """This only proposes shortcuts; the packer's proof decides."""
+    if codec_name == "h264":
+        return _h264_role(_unit_headers(packet, _length_field_bytes(extradata, _H264_FRAMING_OFFSET)))
+    if codec_name == "hevc":
+        return _hevc_role(_unit_headers(packet, _length_field_bytes(extradata, _HEVC_FRAMING_OFFSET)))
+    return PacketRole(0, unreferenced=False)
+
+
+def _h264_role(headers: Iterator[Bytes]) -> PacketRole:
+    """A header's first byte is a zero bit, 2 bits of nal_ref_idc and 5 bits of type."""
+    has_slice = False
+    for header in headers:
+        is_reference, unit_type = header[0] >> 5 != 0, header[0] & 0b11111
+        if unit_type == _H264_NON_IDR_SLICE and not is_reference:
+            has_slice = True
+        elif unit_type not in _H264_INESSENTIAL:
+            return PacketRole(0, unreferenced=False)
+    return PacketRole(0, unreferenced=has_slice)
+
+
+def _hevc_role(headers: Iterator[Bytes]) -> PacketRole:
+    """A header is a zero bit, 6 bits of type, 6 bits of spatial layer and 3 bits of temporal layer."""
+    slice_layers = []
+    is_needed = False
+    for header in headers:
+        unit_type, temporal_layer = (header[0] >> 1) & 0b111111, header[1] & 0b111
+        if unit_type in _HEVC_SLICES:
+            slice_layers.append(temporal_layer)
+        if unit_type not in _HEVC_UNREFERENCED_SLICES and unit_type not in _HEVC_INESSENTIAL:
+            is_needed = True
+    if not slice_layers:
+        return PacketRole(0, unreferenced=False)
+    return PacketRole(max(slice_layers), unreferenced=not is_needed)
+
+
+def _length_field_bytes(extradata: bytes, framing_offset: int) -> int:
+    """The size of the length that precedes each unit; 0 if a start code does instead."""
+    if extradata.startswith(_MP4_EXTRADATA_VERSION) and len(extradata) > framing_offset:
+        return (extradata[framing_offset] & 0b11) + 1
+    return 0
+
+
+def _unit_headers(packet: Bytes, length_field_bytes: int) -> Iterator[Bytes]:
+    """The first two bytes of each unit."""
+    if not length_field_bytes:
+        for start_code in _START_CODE.finditer(packet, 0, len(packet) - 2):
+            yield packet[start_code.end() : start_code.end() + 2]
         return
-    at = length_size
-    while at + 2 <= len(packet):
-        yield packet[at], packet[at + 1]
-        at += int.from_bytes(packet[at - length_size : at]) + length_size
+    offset = length_field_bytes
+    while offset + 2 <= len(packet):
+        yield packet[offset : offset + 2]
+        unit_bytes = int.from_bytes(packet[offset - length_field_bytes : offset])
+        offset += unit_bytes + length_field_bytes
 
 
-def decoder_options(codec: str, first_packet: bytes) -> dict[str, str]:
+def decoder_options(codec_name: str, first_packet: bytes) -> dict[str, str]:
     """FFmpeg works around old x264 bugs by a note in the first packet, which later entry points lack."""
-    note = _X264_NOTE.search(first_packet[:4096]) if codec == "h264" else None
-    return {"x264_build": note[1].decode()} if note else {}
+    if codec_name != "h264":
+        return {}
+    version = _X264_VERSION.search(first_packet[:_X264_VERSION_WITHIN_BYTES])
+    return {"x264_build": version[1].decode()} if version else {}
+
+
+def changes_parameters(codec: Codec, numbers: list[int], packets: list[Bytes]) -> bool:
+    """Whether any of these packets tells a decoder something that it still goes by after a flush."""
+    if codec["name"] == "hevc":
+        framing = _length_field_bytes(codec["extradata"], _HEVC_FRAMING_OFFSET)
+        headers = (header for packet in packets for header in _unit_headers(packet, framing))
+        return any((header[0] >> 1) & 0b111111 in _HEVC_PARAMETER_SETS for header in headers)
+    if codec["name"] != "h264":
+        return False
+    framing = _length_field_bytes(codec["extradata"], _H264_FRAMING_OFFSET)
+    for number, packet in zip(numbers, packets, strict=True):
+        for header in _unit_headers(packet, framing):
+            unit_type = header[0] & 0b11111
+            if unit_type in _H264_PARAMETER_SETS:
+                return True
+            # The first packet's note is in the codec's options already.
+            if (
+                unit_type == _H264_SEI
+                and number
+                and _X264_VERSION.search(packet[:_X264_VERSION_WITHIN_BYTES])
+            ):
+                return True
+    return False

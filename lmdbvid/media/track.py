@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
-from fractions import Fraction
-from typing import Literal, NotRequired, TypedDict
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..blob import Blob, Extent, PagedArray, Spool, StoredArray, store_array
+from lmdbvid.storage.blob import Blob, ByteRange, Extent, PagedArray, StoredArray
 
 MAX_PIXELS = 178_956_970  # where Pillow refuses, too
 MAX_FRAMES = 10_000_000
@@ -29,10 +28,34 @@ ROW = np.dtype(
         ("flags", "u1"),
     ]
 )
+FRAME_COLUMNS = ("time", "packet", "entry", "last", "hash")
 KEYFRAME = 1
 DROPPABLE = 2  # no other frame needs this packet
 
 MARK_EVERY = 256
+ROUNDING_SECONDS = 1.001e-3  # containers round times to the millisecond
+
+
+# What packing left out, replaced or guessed: a fixed sentence for each kind, and its count in this item.
+# Reports add them up by sentence, so it names no file and no number, and it says what can be done.
+Notes = dict[str, int]
+
+
+class ContainerCrop(TypedDict):
+    """The track's pictures are only a part of what its decoder gives. All is as stored."""
+
+    top: int
+    left: int
+    decoded_height: int
+    decoded_width: int
+
+
+class Raw(TypedDict):
+    """The track holds values, such as ids or depths, which are read as they are."""
+
+    dtype: str  # numpy's name
+    channels: int
+    palette: bytes | None  # R, G and B for each id, to draw it with
 
 
 class Codec(TypedDict, total=False):
@@ -50,6 +73,7 @@ class Codec(TypedDict, total=False):
     color: list[int]  # matrix, range, primaries, transfer
     options: dict[str, str]
     side_data: dict[int, dict[str, bytes]]  # by packet
+    hashes_values: bool  # frames are hashed by their own values, and not as 8-bit RGB
 
 
 class Track(TypedDict):
@@ -62,8 +86,8 @@ class Track(TypedDict):
     width: int
     orientation: int
     pixel_aspect: list[int]
-    time_base: list[int]
-    duration: int
+    time_base: list[int]  # the seconds in a tick: numerator, denominator
+    duration: int  # in ticks
     fps: float
     table: StoredArray
     marks: bytes  # the time of every MARK_EVERY-th frame, to search by time without the whole table
@@ -71,93 +95,94 @@ class Track(TypedDict):
     deep: bool
     origin: Literal["copied", "transcoded", "expanded"]
     damage: str | None
+    notes: NotRequired[Notes]
+    raw: NotRequired[Raw]
+    container_crop: NotRequired[ContainerCrop]
     source_size: NotRequired[list[int]]  # of a still that was shrunk
+    shrunk: NotRequired[bool]  # only of a video that was
     source_fps: NotRequired[float]  # of a video that lost frames to --fps; 0 if it was not steady
+    # Of the same, by source frame. For packing only: it is not stored.
+    is_kept: NotRequired[NDArray[np.bool_]]
 
 
-def new_track(
-    spool: Spool,
-    rows: NDArray[np.void],
-    *,
-    kind: Literal["video", "images", "animation"],
-    codec: Codec,
-    frames: int,
-    packets: int,
-    shape: tuple[int, int],
-    time_base: Fraction,
-    duration: int,
-    fps: float,
-) -> Track:
-    """Store the frame table, and describe a plain track. Callers then set what is special about theirs."""
-    return Track(
-        kind=kind,
-        codec=codec,
-        container="",
-        frames=frames,
-        packets=packets,
-        height=shape[0],
-        width=shape[1],
-        orientation=0,
-        pixel_aspect=[1, 1],
-        time_base=[time_base.numerator, time_base.denominator],
-        duration=duration,
-        fps=fps,
-        table=store_array(spool, rows),
-        marks=rows["time"][:frames:MARK_EVERY].tobytes(),
-        decodes=1.0,
-        deep=False,
-        origin="copied",
-        damage=None,
-    )
+def add_note(track: Any, sentence: str, count: int = 1) -> None:
+    """To a track of pictures or of sound."""
+    notes = track.setdefault("notes", {})
+    notes[sentence] = notes.get(sentence, 0) + count
 
 
-# What an audio file has in place of a track.
-NO_PICTURES = new_track(
-    Spool(io.BytesIO()),
-    np.zeros(0, ROW),
-    kind="images",
-    codec=Codec(name=""),
-    frames=0,
-    packets=0,
-    shape=(0, 0),
-    time_base=Fraction(1),
-    duration=0,
-    fps=0.0,
-)
+def add_notes(track: Any, counts: Mapping[str, int]) -> None:
+    """Those that have a count."""
+    for sentence, count in counts.items():
+        if count:
+            add_note(track, sentence, count)
 
 
-def frame_table(track: Track, blob: Blob) -> PagedArray:
-    return PagedArray(blob, track["table"], ROW)
+def was_shrunk(track: Track) -> bool:
+    """Whether --short-side made it smaller than its source."""
+    return "source_size" in track or "shrunk" in track
 
 
 def extents(rows: NDArray[np.void]) -> list[Extent]:
+    """Where the packets of these rows lie."""
     return list(zip(rows["offset"].tolist(), rows["size"].tolist(), rows["checksum"].tolist(), strict=True))
 
 
-def seconds(track: Track, ticks: NDArray[np.int64]) -> NDArray[np.float64]:
-    numerator, denominator = track["time_base"]
-    return ticks * float(numerator) / denominator
+def byte_span(rows: NDArray[np.void]) -> ByteRange:
+    """From the first of these packets to the end of the last. Packets are stored in order."""
+    start = int(rows["offset"][0])
+    return start, int(rows["offset"][-1]) + int(rows["size"][-1]) - start
 
 
-def time_of(track: Track, table: PagedArray, index: int) -> float:
-    """When a frame appears; for the one after the last, when the video ends."""
-    ticks = track["duration"] if index == track["frames"] else int(table.slice(index, index + 1)["time"][0])
-    return ticks * track["time_base"][0] / track["time_base"][1]
+class TrackReader:
+    """A stored track: its frame table and its times. It is immutable, and counts in the whole video."""
 
+    def __init__(self, track: Track, blob: Blob, identity: Hashable = None) -> None:
+        """`identity` is equal for readers of the same stored track, so that one can carry on for another."""
+        self.track, self.blob, self.identity = track, blob, identity
+        self.table = PagedArray(blob, track["table"], ROW)
+        self.num_frames = track["frames"]
+        self.shape = (track["height"], track["width"])  # as displayed
 
-def tolerance(track: Track) -> float:
-    """Containers round times to the millisecond, which must not select the frame before."""
-    return min(1.001e-3, 0.25 / (track["fps"] or 1))
+    def packet_rows(self) -> NDArray[np.void]:
+        return self.table.slice(0, self.track["packets"])
 
+    def seconds_of(self, frames: NDArray[np.int64]) -> NDArray[np.float64]:
+        """When each of these frames appears."""
+        return self._to_seconds(self.table.take(frames)["time"])
 
-def frames_at(track: Track, table: PagedArray, times: NDArray[np.float64]) -> NDArray[np.int64]:
-    """The frame on screen at each time, in seconds; the first or last one outside the video."""
-    times = times + tolerance(track)
-    marks = seconds(track, np.frombuffer(track["marks"], "<i8"))
-    sections = np.maximum(np.searchsorted(marks, times, "right") - 1, 0)
-    found = np.empty(times.shape, np.int64)
-    for section in np.unique(sections).tolist():
-        start, here = section * MARK_EVERY, sections == section
-        rows = table.slice(start, min(start + MARK_EVERY, track["frames"]))
-        found[here] = start + np.searchsorted(seconds(track, rows["time"]), times[here], "right") - 1
-    return np.maximum(found, 0)
+    def start_seconds(self, frame: int) -> float:
+        """When a frame appears; for the one after the last, when the video ends."""
+        if frame == self.num_frames:
+            ticks = self.track["duration"]
+        else:
+            ticks = int(self.table.slice(frame, frame + 1)["time"][0])
+        numerator, denominator = self.track["time_base"]
+        return ticks * numerator / denominator
+
+    @property
+    def tolerance_seconds(self) -> float:
+        """How early a time may be, and still mean a frame.
+
+        Containers round times to the millisecond: at 30 fps, Matroska has frame 2 at 0.067, and a request for
+        2 / 30 = 0.0667 must not select frame 1. At very high rates, a quarter of a frame is the limit.
+        """
+        return min(ROUNDING_SECONDS, 0.25 / (self.track["fps"] or 1))
+
+    def frames_at(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+        """The frame on screen at each time; the first or last one outside the video."""
+        seconds = seconds + self.tolerance_seconds
+        # The marks say which section of MARK_EVERY rows holds a time, so that only that one is read.
+        marks = self._to_seconds(np.frombuffer(self.track["marks"], "<i8"))
+        sections = np.maximum(np.searchsorted(marks, seconds, "right") - 1, 0)
+        found = np.empty(seconds.shape, np.int64)
+        for section in np.unique(sections).tolist():
+            first, in_section = section * MARK_EVERY, sections == section
+            rows = self.table.slice(first, min(first + MARK_EVERY, self.num_frames))
+            starts = self._to_seconds(rows["time"])
+            found[in_section] = first + np.searchsorted(starts, seconds[in_section], "right") - 1
+        return np.maximum(found, 0)
+
+    def _to_seconds(self, ticks: NDArray[np.int64]) -> NDArray[np.float64]:
+        numerator, denominator = self.track["time_base"]
+        return ticks * float(numerator) / denominator

@@ -1,60 +1,114 @@
-"""Packing shards on a Dask cluster. Workers read the sources and write the pack; the driver only waits."""
+"""Packing shards on a Dask cluster. Workers write the pack, and read all media that is in files."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-import pickle
+import math
+import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..errors import InputError, PackError
-from ..progress import Bar
-from ..sources.selection import Selection
-from ..spill import unpickle_all
-from ..storage.snapshot import Snapshot
-from . import shards
-from .fill import Run, skip_line
-from .shards import Order, Shard
-from .workspace import check_replaceable, locked, workspace
+from lmdbvid.errors import InputError, PackError
+from lmdbvid.progress import Bar
+from lmdbvid.sources.checked_item import check_item
+from lmdbvid.sources.item import Skipped
+from lmdbvid.sources.legacy import LegacyLMDB
+from lmdbvid.sources.published.sharded.files import root_of
+from lmdbvid.sources.selection import Selection
+from lmdbvid.sources.source import Source, SourcePart, Unread
+from lmdbvid.storage.files import paths
+from lmdbvid.storage.files.environments import MAX_OPEN
+from lmdbvid.storage.snapshot import Snapshot
+from lmdbvid.storage.writing.locks import locked
+from lmdbvid.storage.writing.transaction import PackTransaction, check_output
+
+from .finish import publish_shards
+from .options import PackOptions
+from .output.places import ITEMS_SUFFIX, Output
+from .output.task_file import TaskFile
+from .pack_items import skip_message
+from .shards import PackOutline, Shard, ShardPlan, pack_shard
 
 _SHARDS_PER_THREAD = 4  # so that the cluster stays busy until near the end
-_MOST_SHARDS = 1024  # unless more are asked for
-_LOSSES = 3  # times that Dask may give up on a shard, each after several workers died under it
-_ITEMS = ".items"
+_MAX_DEFAULT_SHARDS = 1024
+_MAX_ATTEMPTS = 3  # times that Dask may give up on a shard, each after several workers died under it
 
 
-def create(selection: Selection, output: Path, run: Run, scheduler: str, total: int | None) -> list[str]:
-    check_replaceable(output, overwrite=run.restart)
+class _Task(NamedTuple):
+    shard: Shard
+    file: TaskFile
+    source_path: str | None  # a local one, which the worker must see
+
+
+def create(
+    selection: Selection, output: Output, options: PackOptions, scheduler: str, total: int | None
+) -> list[str]:
+    """Make a pack of `total` shards. Returns notes for the user."""
+    check_output(output, overwrite=options.overwrite)
     with _connect(scheduler) as client:
-        with workspace(output, shared=True) as work, locked(work / "driver.lock", str(output)):
-            order = Order(selection, run)
-            threads = max(1, sum(client.nthreads().values()))
-            begun = [shard.total for shard in shards.shards_in(work, _ITEMS)]
-            total = total or max(
-                begun, default=max(1, min(len(order), _SHARDS_PER_THREAD * threads, _MOST_SHARDS))
-            )
-            for shard, length, items in order.slices(total):
-                _write_items(shard.path(work, _ITEMS), itertools.chain([(order.whole, length)], items))
-            _run(client, total, work, run)
-        with workspace(output, wait=True) as work:  # for any task that an earlier driver left running
-            shards.publish(work, total)
-    if run.progress:
+        with (
+            PackTransaction.begin(output, shared=True) as transaction,
+            locked(transaction.work / "driver.lock", str(output)),
+        ):
+            transaction.destination.check_writable()
+            plan = ShardPlan(selection, options)
+            earlier_files = {name for name in transaction.shared.names() if name.endswith(ITEMS_SUFFIX)}
+            total = total or _default_total(client, len(plan), earlier_files)
+            tasks = [
+                _write_task(transaction, Shard(number, total), plan.outline, own, selection.source)
+                for number, own in enumerate(plan.split(total))
+            ]
+            transaction.shared.remove(earlier_files - {task.file.name for task in tasks})
+            _run_tasks(client, tasks, output, options)
+        # It waits for any task that an earlier driver left running.
+        with PackTransaction.begin(output, wait=True) as transaction:
+            publish_shards(transaction, total, lambda _: nullcontext(selection.source), plan.outline)
+    if options.progress:
         for key, reason in Snapshot(output).skipped():
-            print(skip_line(key, reason), file=sys.stderr)
+            print(skip_message(key, reason), file=sys.stderr)
     return [f"Packed in {total:,} shards."]
 
 
-def _write_items(path: Path, values: Iterable[Any]) -> None:
-    # Renamed into place, since a task of an earlier driver may be reading the old one.
-    with open(draft := path.with_suffix(".items-new"), "wb") as file:
-        for value in values:
-            pickle.dump(value, file)
-    draft.replace(path)
+def _default_total(client: Any, num_items: int, task_files: set[str]) -> int:
+    """As many shards as a stopped run had, or else enough for the cluster and the source."""
+    if begun := [shard.total for shard in Shard.all_in(task_files, ITEMS_SUFFIX)]:
+        return max(begun)
+    return _enough_shards(num_items, threads=sum(client.nthreads().values()))
+
+
+def _enough_shards(num_items: int, *, threads: int) -> int:
+    """Enough for the threads that are there, and for those that a large source may yet attract.
+
+    A shard is one task, and a cluster that adapts starts workers only for tasks that wait. The source asks
+    for half its square root: 10 shards for 400 items, and 500 for a million.
+    """
+    for_source = math.isqrt(num_items) // 2
+    if threads:  # the cluster may be complete, so it is not worth more files than a reader keeps open
+        for_source = min(for_source, MAX_OPEN)
+    wanted = max(for_source, _SHARDS_PER_THREAD * max(1, threads))
+    return max(1, min(num_items, wanted, _MAX_DEFAULT_SHARDS))
+
+
+def _write_task(
+    transaction: PackTransaction, shard: Shard, outline: PackOutline, own: SourcePart, source: Source
+) -> _Task:
+    entries = (entry if isinstance(entry, Skipped | Unread) else check_item(entry) for entry in own.entries)
+    file = TaskFile.write(transaction, shard.name(), itertools.chain([(outline, own.length)], entries))
+    return _Task(shard, file, _local_folder_of(source))
+
+
+def _local_folder_of(source: Source) -> str | None:
+    location = source.location or (source.request or {}).get("path")
+    # The driver reads an older LMDB itself.
+    if not location or isinstance(location, paths.UrlPath) or isinstance(source, LegacyLMDB):
+        return None
+    return root_of(location)
 
 
 @contextmanager
@@ -73,33 +127,36 @@ def _connect(scheduler: str) -> Iterator[Any]:
         yield client
 
 
-def _run(client: Any, total: int, work: Path, run: Run) -> None:
+def _run_tasks(client: Any, tasks: list[_Task], output: Output, options: PackOptions) -> None:
     from distributed import CancelledError, KilledWorker, as_completed
 
-    quiet, losses = dataclasses.replace(run, progress=False), Counter[Shard]()
-    running, pending = {}, as_completed(loop=client.loop)
+    task_options = dataclasses.replace(options, progress=False)
+    failed_attempts = Counter[Shard]()
+    task_of_future = {}
+    futures = as_completed(loop=client.loop)
 
-    def submit(shard: Shard) -> None:
-        future = client.submit(pack_shard, shard, work, quiet, pure=False)
-        running[future.key] = shard
-        pending.add(future)
+    def submit(task: _Task) -> None:
+        # Bound, or Dask would search the task's fields for work of its own.
+        future = client.submit(functools.partial(shard_task, task, output, task_options), pure=False)
+        task_of_future[future.key] = task
+        futures.add(future)
 
-    for number in range(total):
-        submit(Shard(number, total))
-    with Bar("packing", run.progress, lambda: total, "shard") as bar:
-        for future in pending:
-            shard = running.pop(future.key)
+    for task in tasks:
+        submit(task)
+    with Bar("packing", options.progress, lambda: len(tasks), "shard") as bar:
+        for future in futures:
+            task = task_of_future.pop(future.key)
             try:
                 future.result()
                 bar.update()
             except KilledWorker as error:
-                losses[shard] += 1
-                if losses[shard] == _LOSSES:
+                failed_attempts[task.shard] += 1
+                if failed_attempts[task.shard] == _MAX_ATTEMPTS:
                     raise PackError(
-                        f"Workers keep dying on shard {shard} ({error}). Check their memory limit and their "
-                        "logs; the same command then carries on."
+                        f"Workers keep dying on shard {task.shard} ({error}). Check their memory limit and "
+                        "their logs; the same command then carries on."
                     ) from None
-                submit(shard)
+                submit(task)
             except CancelledError as error:
                 raise PackError(
                     f"The cluster dropped its work ({error}). The same command carries on."
@@ -107,17 +164,18 @@ def _run(client: Any, total: int, work: Path, run: Run) -> None:
             future.release()  # or Dask would redo it when the worker that holds its result is lost
 
 
-def pack_shard(shard: Shard, work: Path, run: Run) -> None:
-    """The task. Decoding runs in a process of its own, as on one machine, so no file can crash the worker."""
-    if not shard.path(work, _ITEMS).exists():
-        raise PackError(
-            f"A worker does not see {work}. Every worker needs the folders at the driver's paths."
-        )
+def shard_task(task: _Task, output: Output, options: PackOptions) -> None:
+    """Runs on a Dask worker. Decoding has a process of its own there too, so no file can crash the worker."""
+    for path in (task.source_path, output if isinstance(output, Path) else None):
+        if path and not os.path.exists(path):
+            raise PackError(
+                f"A worker does not see {path}. Every worker needs the folders at the driver's paths; "
+                "without a shared file system, use URLs."
+            )
     with (
-        workspace(work.parent, shared=True, wait=True),
-        locked(shard.path(work, ".lock"), f"shard {shard}", wait=True),
-        open(shard.path(work, _ITEMS), "rb") as file,
+        PackTransaction.begin(output, shared=True, wait=True) as transaction,
+        locked(transaction.work / task.shard.name(".lock"), f"shard {task.shard}", wait=True),
+        task.file.read(transaction.shared) as values,
     ):
-        values = unpickle_all(file)
-        whole, length = next(values)
-        shards.seal(shard, values, length, whole, work, run)
+        outline, length = next(values)
+        pack_shard(task.shard, SourcePart(length, values), outline, transaction, options)

@@ -1,194 +1,164 @@
-"""A file on its way to being sealed.
+"""A file of items on its way to being sealed.
 
-The payload goes straight into LMDB, in any order. A SQLite journal beside it holds the rows until the end:
-it sorts them and finds duplicate keys without holding them in memory, and lets a stopped run carry on.
+The payload goes straight into LMDB, in any order. The rows wait in a journal beside it until the end.
 """
 
 from __future__ import annotations
 
-import sqlite3
+import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import av
 
-from .. import __version__
-from ..errors import InputError, PackError
-from ..sources.item import Skipped
-from ..storage.format import ITEM_ROW, NOTE_ROW, Header, dumps, loads, name_hash
-from ..storage.writer import Writer
-from ..text import from_bytes, to_bytes
-from .job import Packed
+from lmdbvid import __version__
+from lmdbvid.annotations.class_map import ClassMap
+from lmdbvid.errors import PackError
+from lmdbvid.spill import Spill
+from lmdbvid.storage.format import ITEM_ROW, Header, NoteTotal
+from lmdbvid.storage.snapshot import REMOVED_TABLE
+from lmdbvid.storage.writing.row_types import UnknownColumns
+from lmdbvid.storage.writing.writer import Writer
 
-_CHECKPOINT_SECONDS = 2.0
+from .journal import Journal, JournalEntry
+from .options import changed_options
+from .workers.job import Packed
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS state (options BLOB, chunks INTEGER);
-CREATE TABLE IF NOT EXISTS item (
-    key BLOB PRIMARY KEY, place INTEGER, label, fingerprint INTEGER, row BLOB
-) WITHOUT ROWID;
-DROP TABLE IF EXISTS skipped;
-CREATE TABLE skipped (place INTEGER, note BLOB);
-DROP TABLE IF EXISTS final;
-UPDATE item SET place = NULL;
-"""
+CHECKPOINT_SECONDS = 2.0
+_MAX_META_NAMES = 1000
 
 
 class Draft:
-    def __init__(self, path: Path, options: dict[str, Any], *, restart: bool = False) -> None:
-        """Carry on with the draft at `path`. One made with other options is refused, unless `restart`."""
-        self.path, self._options = path, options
-        self._journal = path.with_suffix(".sqlite")
-        if not path.exists():
-            self._remove_journal()
-        # The workspace's lock keeps others out, and SQLite's own locks fail on some network file systems.
-        self._db = sqlite3.connect(f"{self._journal.as_uri()}?nolock=1", uri=True)
-        try:
-            self._db.executescript(_SCHEMA)
-            self.writer = Writer(str(path), chunks=self._resume(restart))
-        except BaseException:
-            self._db.close()
-            raise
-        self._place = 0
-        self._checkpointed = time.monotonic()
+    """Claim each key in `journal`, in the pack's order. Then `add` it, or fail it there, in any order."""
 
-    def _resume(self, restart: bool) -> int:
-        state = self._db.execute("SELECT options, chunks FROM state").fetchone()
-        if state and state[1]:
-            changed = differences(loads(state[0]), self._options)
+    def __init__(self, path: Path, content_options: dict[str, Any], *, overwrite: bool = False) -> None:
+        """Carry on with the draft at `path`. One made with other options is refused, unless `overwrite`."""
+        self.path, self._content_options = path, content_options
+        # Only for items that are copied from a pack: each one's values, by column, in the items' order.
+        self.unknown_columns = UnknownColumns(ITEM_ROW)
+        self.unknown_values: Spill[dict[str, Any]] | None = None
+        self._journal_path = path.with_suffix(".sqlite")
+        if not path.exists():
+            Journal.remove(self._journal_path)
+        self.journal = Journal(self._journal_path)
+        try:
+            kept_chunks = self._resume(overwrite)
+            self.num_bytes = path.stat().st_size if kept_chunks else 0  # about those of its items
+            self._writer = Writer.create(str(path), keep_chunks=kept_chunks)
+        except BaseException:
+            self.journal.close()
+            raise
+        self._checkpoint_time = time.monotonic()
+
+    def _resume(self, overwrite: bool) -> int:
+        """Returns how many chunks of an earlier run's payload stay."""
+        if checkpoint := self.journal.last_checkpoint():
+            changed = changed_options(checkpoint.content_options, self._content_options)
             if not changed:
-                return int(state[1])
-            if not restart:
+                return checkpoint.chunks
+            if not overwrite:
                 raise PackError(
                     f"{self.path.parent.parent} was begun with {changed}. Pass the same options "
                     "to carry on, or --overwrite to start again."
                 )
-        self._db.executescript("DELETE FROM state; DELETE FROM item;")
-        self._db.execute("INSERT INTO state VALUES (?, 0)", [dumps(self._options)])
-        self._db.commit()
+        self.journal.restart(self._content_options)
         self.path.unlink(missing_ok=True)
         return 0
 
-    def claim(self, key: str, label: int | str | None, fingerprint: int) -> bool | None:
-        """Give a key the next place, and say whether it still needs packing; None if it has a place."""
-        raw, stored = to_bytes(key), to_bytes(label) if isinstance(label, str) else label
-        self._place += 1
-        values = [raw, self._place, stored, fingerprint]
-        if self._db.execute("INSERT OR IGNORE INTO item VALUES (?, ?, ?, ?, NULL)", values).rowcount:
-            return True
-        place, before, row = self._db.execute(
-            "SELECT place, fingerprint, row FROM item WHERE key = ?", [raw]
-        ).fetchone()
-        if place is not None:
-            return None
-        row = row if before == fingerprint else None
-        self._db.execute("REPLACE INTO item VALUES (?, ?, ?, ?, ?)", [*values, row])
-        return row is None
-
-    def add(self, key: str, packed: Packed, pieces: Iterable[bytes]) -> None:
-        row = dumps([self.writer.append(pieces), *packed])
-        self._db.execute("UPDATE item SET row = ? WHERE key = ?", [row, to_bytes(key)])
-        if time.monotonic() - self._checkpointed > _CHECKPOINT_SECONDS:
+    def add(self, key: str, packed: Packed, blob_pieces: Iterable[bytes]) -> None:
+        self.journal.set_packed(key, self._writer.append(blob_pieces), packed)
+        self.num_bytes += packed.blob_bytes
+        if time.monotonic() - self._checkpoint_time > CHECKPOINT_SECONDS:
             self._checkpoint()
 
-    def fail(self, key: str, reason: str) -> None:
-        """List a claimed key as skipped, in its place."""
-        self._db.execute(
-            "INSERT INTO skipped SELECT place, ? FROM item WHERE key = ?",
-            [dumps([key, reason]), to_bytes(key)],
-        )
-
-    def skip(self, key: str, reason: str) -> None:
-        self._place += 1
-        self._db.execute("INSERT INTO skipped VALUES (?, ?)", [self._place, dumps([key, reason])])
-
     def _checkpoint(self) -> None:
-        self.writer.checkpoint()  # first, so that the journal never points at bytes that are not on disk
-        self._db.execute("UPDATE state SET chunks = ?", [self.writer.chunks])
-        self._db.commit()
-        self._checkpointed = time.monotonic()
-
-    def is_empty(self) -> bool:
-        return not self._db.execute("SELECT 1 FROM item WHERE place AND row IS NOT NULL LIMIT 1").fetchone()
-
-    def skipped(self) -> Iterator[Skipped]:
-        return (
-            Skipped(*loads(note)) for (note,) in self._db.execute("SELECT note FROM skipped ORDER BY place")
-        )
-
-    def _class_names(self, known: list[str]) -> list[str]:
-        names = self._db.execute("SELECT DISTINCT label FROM item WHERE place AND typeof(label) = 'blob'")
-        numbered = self._db.execute(
-            "SELECT key FROM item WHERE place AND typeof(label) = 'integer' AND label >= 0"
-        ).fetchone()
-        return number_classes(
-            known, {from_bytes(name) for (name,) in names}, numbered and from_bytes(numbered[0])
-        )
-
-    def _write_catalogue(self, classes: list[str]) -> None:
-        self._checkpoint()
-        self._db.create_function("name_hash", 1, lambda raw: name_hash(from_bytes(raw)))
-        self._db.execute(
-            "CREATE TABLE final AS SELECT key, label, row FROM item "
-            "WHERE place AND row IS NOT NULL ORDER BY place"
-        )
-        numbers: dict[Any, int] = {
-            None: -1,
-            **{to_bytes(name): number for number, name in enumerate(classes)},
-        }
-        rows = (
-            (*location, numbers.get(label, label), *columns)
-            for label, row in self._db.execute("SELECT label, row FROM final ORDER BY rowid")
-            for *location, columns in [loads(row)]
-        )
-        self.writer.add_table("items", ITEM_ROW, rows)
-        self.writer.add_table("skipped", NOTE_ROW, map(self.writer.append_record, self.skipped()))
-        self.writer.add_keys(
-            (from_bytes(key) for (key,) in self._db.execute("SELECT key FROM final ORDER BY rowid")),
-            self._db.execute("SELECT name_hash(key), rowid - 1 FROM final ORDER BY 1, 2"),
-        )
+        self._writer.checkpoint()  # first, so that the journal never points at bytes that are not on disk
+        self.journal.checkpoint(self._writer.chunks)
+        self._checkpoint_time = time.monotonic()
 
     def seal(
-        self, classes: list[str], *, replaces: str | None = None, shard: bool = False, **about: Any
+        self,
+        classes: ClassMap,
+        *,
+        replaces: str | None = None,
+        shard: bool = False,
+        appended: bool = False,
+        removed_keys: Spill[str] | None = None,
+        next_row_ids: dict[str, int] | None = None,
     ) -> Header:
-        """`classes` have their numbers already; other names come after them.
+        """`classes` have their numbers already; the items' other class names come after them.
 
-        A shard leaves them to the manifest, or a reader would hold them once for each.
+        A `shard` or an `appended` file leaves the names to the manifest, or a reader would hold them once
+        for each file. `removed_keys` and `next_row_ids` are all that a merge keeps of what is gone.
         """
-        classes = self._class_names(classes)
-        self._write_catalogue(classes)
-        about |= {"options": self._options, "lmdbvid": __version__, "ffmpeg": av.ffmpeg_version_info}
-        header = self.writer.seal(classes=[] if shard else classes, about=about, replaces=replaces)
+        classes = classes.with_item_labels(self.journal.class_names(), self.journal.numbered_key())
+        self._checkpoint()
+        self.journal.number_items()
+        zeros = self.unknown_columns.zeros()
+        entries = zip(self.journal.entries(), self.unknown_values or itertools.repeat({}), strict=False)
+        rows = (_item_row(entry, classes) | zeros | values for entry, values in entries)
+        self._writer.add_table("items", self.unknown_columns.row_type(), rows)
+        self._writer.add_notes("skipped", self.journal.skipped())
+        if removed_keys:
+            self._writer.add_notes(REMOVED_TABLE, removed_keys)
+        self._writer.add_keys(self.journal.keys(), self.journal.key_hashes())
+        about: dict[str, Any] = {"appended": True} if appended else {}
+        about.update(options=self._content_options, lmdbvid=__version__, ffmpeg=av.ffmpeg_version_info)
+        notes, features = self._notes_and_features()
+        if notes:
+            about["notes"] = notes
+        if (meta_names := self._meta_names()) is not None:
+            about["meta_names"] = meta_names
+        if next_row_ids:
+            about["next_row_ids"] = next_row_ids
+        self._writer.features = features
+        header = self._writer.seal(
+            classes=[] if shard or appended else list(classes.names), about=about, replaces=replaces
+        )
         self.close()
         return header
 
+    def _notes_and_features(self) -> tuple[dict[str, NoteTotal], list[str]]:
+        notes: dict[str, NoteTotal] = {}
+        features: set[str] = set()
+        for key, entry in zip(self.journal.keys(), self.journal.entries(), strict=True):
+            features.update(entry.packed.features)
+            for sentence, count in entry.packed.notes.items():
+                total = notes.setdefault(sentence, NoteTotal(items=0, count=0, example=key))
+                total["items"] += 1
+                total["count"] += count
+        return notes, sorted(features)
+
+    def _meta_names(self) -> list[str] | None:
+        """They spare a table reading each item's record. None if unknown, or too many for a header."""
+        names: set[str] = set()
+        for entry in self.journal.entries():
+            if entry.packed.meta_names is None:
+                return None
+            names.update(name for name in entry.packed.meta_names if isinstance(name, str))
+            if len(names) > _MAX_META_NAMES:
+                return None
+        return sorted(names)
+
     def close(self) -> None:
-        self.writer.close()
-        self._db.close()
+        self._writer.close()
+        self.journal.close()
 
     def discard(self) -> None:
         self.close()
         self.path.unlink(missing_ok=True)
-        self._remove_journal()
-
-    def _remove_journal(self) -> None:
-        for suffix in ("", "-journal"):
-            Path(f"{self._journal}{suffix}").unlink(missing_ok=True)
+        Journal.remove(self._journal_path)
 
 
-def number_classes(known: list[str], names: set[str], numbered: str | None) -> list[str]:
-    """`known`, followed by the other `names`. `numbered` is any key whose label is a number."""
-    found = sorted(names.difference(known))
-    if found and numbered and not known:
-        raise InputError(
-            f"Item {numbered!r} has a number as its label, and others have names such as {found[0]!r}. "
-            "Use one kind, or pass classes= to say which name has which number."
-        )
-    return [*known, *found]
-
-
-def differences(before: dict[str, Any], now: dict[str, Any]) -> str:
-    """The earlier options that are not as they are now."""
-    return ", ".join(f"{name}={value!r}" for name, value in before.items() if now.get(name, value) != value)
+def _item_row(entry: JournalEntry, classes: ClassMap) -> dict[str, Any]:
+    label = classes.label_of(entry.label) if isinstance(entry.label, str) else entry.label
+    return {
+        "position": entry.position,
+        "size": entry.packed.blob_bytes,
+        "record": entry.packed.record_bytes,
+        "checksum": entry.packed.record_checksum,
+        "label": -1 if label is None else label,
+        **entry.packed.media._asdict(),
+    }

@@ -1,92 +1,110 @@
-"""Packing on this machine: a new pack, or more for an existing one."""
+"""Packing on this machine: a new pack, or more for an existing one. Both return notes for the user."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import functools
+from collections.abc import Iterator
 
-from ..errors import PackError
-from ..sources.item import Item, Skipped
-from ..sources.lists.classes import agree
-from ..sources.selection import Selection
-from ..spill import KeyNumbers
-from ..storage import manifest
-from ..storage.format import DATA_FILE, Header
-from ..storage.snapshot import Snapshot
-from . import splits
-from .draft import Draft, differences
-from .fill import Run, fill
-from .workspace import check_no_parts, check_replaceable, drop_drafts, workspace
+from lmdbvid.annotations.class_map import ClassMap
+from lmdbvid.errors import PackError
+from lmdbvid.sources.item import Item, Skipped
+from lmdbvid.sources.selection import Selection
+from lmdbvid.spill import KeyNumbers
+from lmdbvid.storage.format import Header
+from lmdbvid.storage.snapshot import Snapshot
+from lmdbvid.storage.writing.column_writer import ColumnWriter
+from lmdbvid.storage.writing.transaction import PackTransaction
+
+from .options import PackOptions, changed_options
+from .output.drafts import Drafts, DraftSetup
+from .output.places import Output
+from .output.volumes import open_drafts
+from .pack_items import pack_items
+from .removed_keys import Gone, RemovedKeys, gone_from
+from .report import nothing_packed
+from .splits import stage_list, stage_own, stage_restored
+from .staged_split import add_to_file
 
 
-def create(selection: Selection, output: Path, run: Run) -> list[str]:
-    with workspace(output) as work:
-        check_replaceable(output, overwrite=run.restart)
-        check_no_parts(work, overwrite=run.restart)
-        with contextlib.closing(Draft(work / DATA_FILE, run.options, restart=run.restart)) as draft:
-            fill(draft, selection, run, total=selection.count)
-            if draft.is_empty():
-                error = nothing_packed(draft.skipped(), _where(selection))
-                draft.discard()
+def create(selection: Selection, output: Output, options: PackOptions) -> list[str]:
+    with PackTransaction.begin(output) as transaction:
+        transaction.check_replaceable(overwrite=options.overwrite)
+        setup = DraftSetup(
+            transaction.draft_path,
+            options.content_options(),
+            selection.classes,
+            overwrite=options.overwrite,
+            label_names=selection.source.label_names,
+        )
+        with contextlib.closing(open_drafts(transaction, setup, options.volume_bytes)) as drafts:
+            pack_items(drafts, selection, options, count=selection.count)
+            if drafts.is_empty():
+                error = nothing_packed(drafts.skipped(), selection.describe(), selection.source.notes())
+                drafts.discard()
                 raise error
-            header = draft.seal(selection.classes, replaces=manifest.current_id(output))
-        _add_splits(draft.path, header, selection)
-        manifest.publish_whole(output, draft.path)
-        drop_drafts(work)
-    return []
+            header = drafts.seal(gone_from(selection.source.copy_of), replaces=transaction.manifest_id())
+        with transaction.column_writer() as columns:
+            header = _add_splits(drafts, header, selection, None, columns)
+            drafts.publish(header, columns.seal())
+    return drafts.notes()
 
 
-def append(selection: Selection, output: Path, run: Run) -> list[str]:
-    with workspace(output) as work:
-        before = Snapshot(output)
-        if changed := differences(before.files[0].header["about"]["options"], run.options):
+def append(selection: Selection, output: Output, options: PackOptions, *, restore_removed: bool) -> list[str]:
+    with PackTransaction.begin(output) as transaction:
+        before = transaction.read()
+        if changed := changed_options(before.files[0].header["about"]["options"], options.content_options()):
             raise PackError(f"{output} was packed with {changed}. Pass the same options to append to it.")
-        classes, keys = _extended_classes(before, selection), KeyNumbers(before.keys())
-        fresh = (item for item in selection if item.key not in keys)
-        with contextlib.closing(Draft(work / DATA_FILE, run.options, restart=True)) as draft:
-            fill(draft, _labelled_alike(fresh, before, selection), run)
-            listed = KeyNumbers(key for key, _ in before.skipped())
-            if (
-                draft.is_empty()
-                and not selection.listings
-                and all(key in listed for key, _ in draft.skipped())
-            ):
-                draft.discard()
-                return ["There was nothing new to add."]
-            header = draft.seal(classes, appended=True)
-        _add_splits(draft.path, header, selection, before)
-        manifest.publish_added(output, draft.path)
-    notes = [f"Added {header['tables']['items']['rows']:,}."]
-    if stale := sorted(before.manifest["splits"].keys() - selection.listings.keys()):
+        _check_lists_number_alike(selection, before)
+        setup = DraftSetup(
+            transaction.draft_path,
+            options.content_options(),
+            ClassMap(before.manifest["classes"]).joined_with(selection.classes),
+            overwrite=True,
+            appended=True,
+            label_names=selection.source.label_names,
+        )
+        removed = RemovedKeys(before.removed_keys(), restore=restore_removed)
+        with contextlib.closing(open_drafts(transaction, setup, options.volume_bytes)) as drafts:
+            pack_items(drafts, _new_items(selection, before, removed), options)
+            has_new_split = any(own.name not in before.manifest["splits"] for own in selection.own_splits)
+            if not selection.listings and not has_new_split and _adds_nothing(drafts, before):
+                drafts.discard()
+                return ["There was nothing new to add.", *removed.notes()]
+            header = drafts.seal(Gone())
+        with transaction.column_writer() as columns:
+            header = _add_splits(drafts, header, selection, before, columns)
+            drafts.publish(header, columns.seal())
+    num_added = sum(part["items"] for part in drafts.parts(header))
+    notes = [f"Added {num_added:,}.", *removed.notes(), *drafts.notes()]
+    if stale := sorted(before.manifest["splits"].keys() - set(selection.split_names())):
         notes.append(f"The split {stale[0]!r} has no rows for them until you run `lmdbvid annotate` again.")
     return notes
 
 
-def _extended_classes(before: Snapshot, selection: Selection) -> list[str]:
-    """The pack's classes, and then the new ones."""
-    known, by_split = before.manifest["classes"], before.split_classes()
+def _check_lists_number_alike(selection: Selection, before: Snapshot) -> None:
+    """Each list must go on from the pack's classes, and from those of the split that it adds to."""
+    split_classes = before.split_classes()
     for name, listing in selection.listings.items():
-        for old in (known, by_split.get(name, [])):
-            if not agree(old, listing.classes) or (old and listing.has_labels and not listing.classes):
+        has_bare_numbers = listing.has_labels and not listing.classes
+        for earlier in (before.manifest["classes"], split_classes.get(name, [])):
+            if earlier and (has_bare_numbers or not ClassMap(earlier).agrees_with(ClassMap(listing.classes))):
                 raise PackError(
                     f"{listing.path} does not number its classes as {before.path} does. Pass --classes, "
                     "with the pack's classes first; `lmdbvid info --json` lists them."
                 )
-    if agree(known, selection.classes):
-        return max(known, selection.classes, key=len)
-    return [*known, *(name for name in selection.classes if name not in known)]
 
 
-def _labelled_alike(
-    items: Iterable[Item | Skipped], before: Snapshot, selection: Selection
-) -> Iterator[Item | Skipped]:
-    """Class names would take over the numbers that the pack's items have without any."""
-    named = len(before.manifest["classes"])
-    numbered = not selection.declares_classes and any(page["label"].max() >= named for page in before.pages())
-    for item in items:
-        if numbered and isinstance(item, Item) and (selection.classes or isinstance(item.label, str)):
+def _new_items(selection: Selection, before: Snapshot, removed: RemovedKeys) -> Iterator[Item | Skipped]:
+    """Those whose keys the pack lacks."""
+    packed_keys = KeyNumbers(before.keys())
+    # New class names would take over the numbers that the pack's items have without a name.
+    # Finding that out opens every file, so it waits for the first name.
+    refuses_names = functools.cache(lambda: not selection.declares_classes and _has_unnamed_labels(before))
+    for item in selection:
+        if item.key in packed_keys or removed.keeps_out(item.key):
+            continue
+        if isinstance(item, Item) and (selection.classes or isinstance(item.label, str)) and refuses_names():
             raise PackError(
                 f"{before.path} has numbers as labels, and {item.key!r} comes with class names. List the new "
                 "files with their numbers in --annotations, or pass --classes to say which name has which."
@@ -94,25 +112,36 @@ def _labelled_alike(
         yield item
 
 
-def _add_splits(path: Path, header: Header, selection: Selection, before: Snapshot | None = None) -> None:
-    parts = [*(before.located_parts() if before else []), manifest.part_of(str(path), header)]
-    earlier = {name: before.split(name) for name in before.manifest["splits"]} if before else {}
-    staged = [
-        splits.bind(name, listing, Snapshot.of_parts(parts), earlier.get(name))
-        for name, listing in selection.listings.items()
-    ]
-    splits.write_into(path, header, staged)
+def _has_unnamed_labels(pack: Snapshot) -> bool:
+    num_classes = len(pack.manifest["classes"])
+    return any(page["label"].max() >= num_classes for page in pack.pages())
 
 
-def _where(selection: Selection) -> str:
-    where = f"in {selection.folder.root}" if selection.folder else "among the items"
-    if selection.listings:
-        listing = next(iter(selection.listings.values()))
-        example = next(listing.rows())[1].names[-1]
-        where += f" that {listing.path} names. It was read as {listing.kind}, and begins with {example!r}"
-    return where
+def _adds_nothing(drafts: Drafts, before: Snapshot) -> bool:
+    """Whether it has no item, and skips only what the pack lists as skipped already."""
+    if not drafts.is_empty():
+        return False
+    skipped_before = KeyNumbers(key for key, _ in before.skipped())
+    return all(skipped.key in skipped_before for skipped in drafts.skipped())
 
 
-def nothing_packed(skipped: Iterable[tuple[str, str]], where: str) -> PackError:
-    reasons = "".join(f"\n  {key}: {reason}" for key, reason in itertools.islice(skipped, 5))
-    return PackError(f"Nothing was packed: there is no readable video or image {where}.{reasons}")
+def _add_splits(
+    drafts: Drafts,
+    header: Header,
+    selection: Selection,
+    before: Snapshot | None,
+    columns: ColumnWriter,
+) -> Header:
+    """Add the lists to the last sealed draft, and return its new header. The drafts follow `before`."""
+    # No snapshot outlives its use: the draft cannot be opened for writing while it is open for reading.
+    pack = functools.partial(drafts.snapshot, header, after=before)
+    staged = []
+    for name, listing in selection.listings.items():
+        earlier, next_row_id = None, 0
+        if before is not None:
+            earlier = before.split(name) if name in before.manifest["splits"] else None
+            next_row_id = before.next_row_id(name)
+        staged.append(stage_list(name, listing, pack(), earlier, next_row_id=next_row_id))
+    staged += [stage_own(own, pack(), before) for own in selection.own_splits]
+    staged += stage_restored(selection.source, pack(), columns)
+    return add_to_file(drafts.last.path, header, staged, columns) if staged else header

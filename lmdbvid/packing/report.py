@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ..sources.item import Skipped
-from ..spill import Spill
-from ..storage.snapshot import Snapshot
-from ..storage.summary import summarize
+from lmdbvid.errors import PackError
+from lmdbvid.reading.summary import summary_and_skipped
+from lmdbvid.sources.item import Skipped
+from lmdbvid.spill import Spill
+from lmdbvid.storage.snapshot import Snapshot
+from lmdbvid.text import with_notes
 
-_SHOWN = 5
+NUM_EXAMPLES = 5  # how many skipped files, or unmatched rows or keys, a message names
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class SplitReport:
 
 @dataclass(frozen=True)
 class PackReport:
-    path: Path
+    path: Path | str
     videos: int
     images: int
     audio_files: int
@@ -50,38 +53,48 @@ class PackReport:
         return [Skipped(*note) for note in self._skipped]
 
     def __str__(self) -> str:
-        counts = (
-            f"{self.videos:,} videos, {self.images:,} images, "
-            + f"{self.audio_files:,} audio files, " * bool(self.audio_files)
-        )
+        counts = f"{self.videos:,} videos, {self.images:,} images, "
+        if self.audio_files:
+            counts += f"{self.audio_files:,} audio files, "
         skipped = f"; {self.num_skipped:,} skipped" if self.num_skipped else ""
         head = f"{self.path}: {counts}{self.bytes / 1e6:,.1f} MB{skipped}."
-        return "\n".join([head, *map(str, self.splits), *(f"note: {note}" for note in self.notes)])
+        return with_notes("\n".join([head, *map(str, self.splits)]), self.notes)
 
 
-def report(
-    snapshot: Snapshot, notes: list[str], splits: list[str], *, path: Path | None = None
-) -> PackReport:
-    info = summarize(snapshot)
+def pack_report(snapshot: Snapshot, *, notes: list[str], splits: list[str]) -> PackReport:
+    summary, skipped = summary_and_skipped(snapshot)
     return PackReport(
-        path=path or snapshot.path,
+        path=snapshot.path,
+        videos=summary["videos"],
+        images=summary["images"],
+        audio_files=summary["audio_files"],
+        bytes=summary["bytes"],
+        num_skipped=summary["num_skipped"],
         splits=[split_report(snapshot, name) for name in splits],
-        notes=notes + info["notes"],
-        _skipped=Spill(snapshot.skipped()),
-        **{name: info[name] for name in ("videos", "images", "audio_files", "bytes", "num_skipped")},
+        notes=notes + summary["notes"],
+        _skipped=Spill(skipped),
     )
+
+
+def nothing_packed(skipped: Iterable[tuple[str, str]], where: str, notes: Iterable[str] = ()) -> PackError:
+    reasons = "".join(f"\n  {key}: {reason}" for key, reason in itertools.islice(skipped, NUM_EXAMPLES))
+    message = f"Nothing was packed: there is no readable video or image {where}.{reasons}"
+    return PackError(with_notes(message, notes))
 
 
 def split_report(snapshot: Snapshot, name: str) -> SplitReport:
     table = snapshot.split(name)
-    about = table.info["about"]
-    rows, files = about["rows_without_file"], about["files_without_row"]
-    unmatched = snapshot.unmatched(name)
+    about = table.about
+    rows_without_file, files_without_row = about["rows_without_file"], about["files_without_row"]
+    num_unmatched = rows_without_file + files_without_row  # which are listed in that order
     shown = [
-        *itertools.islice(unmatched.records(), min(rows, _SHOWN)),
-        *(unmatched.blob(rows + n).record() for n in range(min(files, _SHOWN))),
+        *range(rows_without_file)[:NUM_EXAMPLES],
+        *range(rows_without_file, num_unmatched)[:NUM_EXAMPLES],
     ]
-    notes = [*about["notes"], *(f"{key}: {why}" for key, why in shown)]
-    if rows + files > len(shown):
+    notes = list(about["notes"])
+    for number in shown:
+        key, reason = table.unmatched_at(number)
+        notes.append(f"{key}: {reason}")
+    if num_unmatched > len(shown):
         notes.append("... `lmdbvid info --json` lists them all")
-    return SplitReport(name, about["recognised"], len(table), rows, files, notes)
+    return SplitReport(name, about["recognised"], len(table), rows_without_file, files_without_row, notes)

@@ -1,34 +1,45 @@
-"""Packing in shards: slices of one order, each sealed by itself, and then published together.
+"""Packing in shards: slices of one order, each sealed by itself. finish.py publishes them together.
 
-A sealed shard keeps its journal until then, so packing it again costs a look at each source file.
+Users know a shard as a "part". A sealed shard leaves a receipt. Packing it again before it is published
+costs a look at each source file.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import xxhash
 
-from ..errors import InputError, PackError
-from ..sources.item import Item, Skipped
-from ..sources.selection import Selection
-from ..spill import KeyNumbers, Spill
-from ..storage import manifest
-from ..storage.format import WORK_FOLDER, dumps, loads
-from ..storage.snapshot import Snapshot
-from . import splits
-from .draft import Draft, number_classes
-from .fill import DUPLICATE, Run, fill
-from .job import job_of, label_of
-from .local import nothing_packed
-from .report import PackReport, report
-from .workspace import RECEIPT, check_replaceable, drop_drafts, locked, workspace
+from lmdbvid.annotations.class_map import ClassMap
+from lmdbvid.errors import InputError
+from lmdbvid.sources.item import Skipped
+from lmdbvid.sources.selection import Selection
+from lmdbvid.sources.source import Reference, SourcePart
+from lmdbvid.spill import KeyNumbers, Spill
+from lmdbvid.storage import manifest
+from lmdbvid.storage.causes import callers_items
+from lmdbvid.storage.format import dumps
+from lmdbvid.storage.manifest import Part
+from lmdbvid.storage.snapshot import Snapshot
+from lmdbvid.storage.writing.locks import locked
+from lmdbvid.storage.writing.transaction import (
+    RECEIPT_SUFFIX,
+    PackTransaction,
+    check_output,
+)
+
+from .journal import DUPLICATE_KEY
+from .options import PackOptions
+from .output.drafts import DraftSetup
+from .output.places import Output
+from .output.volumes import open_drafts
+from .pack_items import pack_items
+from .removed_keys import gone_from
+from .report import PackReport, pack_report
 
 MAX_SHARDS = 100_000
 
@@ -40,169 +51,133 @@ class Shard(NamedTuple):
     @classmethod
     def parse(cls, part: Any) -> Shard:
         found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", part) if isinstance(part, str) else None
-        if not found or not int(found[1]) < int(found[2]) <= MAX_SHARDS:
-            raise InputError(
-                f"part must be like '3/64', counted from 0 and of at most {MAX_SHARDS:,}, not {part!r}."
-            )
-        return cls(int(found[1]), int(found[2]))
+        if found:
+            number, total = map(int, found.groups())
+            if number < total <= MAX_SHARDS:
+                return cls(number, total)
+        raise InputError(
+            f"part must be like '3/64', counted from 0 and of at most {MAX_SHARDS:,}, not {part!r}."
+        )
 
-    def path(self, work: Path, suffix: str) -> Path:
-        return work / f"{self.number}-of-{self.total}{suffix}"
+    @classmethod
+    def all_in(cls, names: Iterable[str], *suffixes: str) -> Iterator[Shard]:
+        """Those that have a file with one of these suffixes."""
+        for name in names:
+            if name.endswith(suffixes) and (found := re.match(r"([0-9]+)-of-([0-9]+)\.", name)):
+                yield cls(*map(int, found.groups()))
+
+    def name(self, suffix: str = "") -> str:
+        """Of a file that belongs to it."""
+        return f"{self.number}-of-{self.total}{suffix}"
 
     def __str__(self) -> str:
         return f"{self.number}/{self.total}"
 
 
-def shards_in(work: Path, suffix: str) -> list[Shard]:
-    found = (re.fullmatch(r"([0-9]+)-of-([0-9]+)", path.stem) for path in work.glob(f"*{suffix}"))
-    return sorted(Shard(int(match[1]), int(match[2])) for match in found if match)
+class PackOutline(TypedDict):
+    """What all shards of one pack must agree on."""
 
-
-class Whole(TypedDict):
-    """What the shards of one pack agree on."""
-
-    digest: int  # of the keys, the labels and the options
+    digest: int  # of the options, the keys, the labels, and the fields below
     classes: list[str]
-    lists: dict[str, Any] | None  # how to read the annotations again
+    lists: dict[str, Any] | None  # the recipe from which `finish` reads the lists again
     lists_digest: int
+    splits_from: NotRequired[dict[str, Any]]  # the request that opens a source with splits of its own
+    copy_of: NotRequired[str]  # as in a Source
 
 
-class Order:
-    """All items, with what a shard cannot know alone: which keys came earlier, and the classes' numbers."""
+class Receipt(TypedDict):
+    part: Part  # this shard's sealed file, or the last of them
+    earlier: NotRequired[list[Part]]  # at a URL, its other volumes
+    whole: PackOutline
+    overwrite: bool
 
-    def __init__(self, selection: Selection, run: Run) -> None:
-        self._items: Spill[Item | Skipped] = Spill()
-        keys, digest = KeyNumbers(), xxhash.xxh3_64(dumps(run.options))
-        names, numbered = set[str](), None
-        for item in selection:
-            if not isinstance(item, Skipped):
-                job, label = job_of(item), label_of(item)
-                if keys.add(job.key):
-                    item = Item(job.key, job.streams, label, job.meta, job.arrays)
-                    digest.update(dumps(label))
-                    if isinstance(label, str):
-                        names.add(label)
-                    elif label is not None and label >= 0:
-                        numbered = job.key
-                else:
-                    item = Skipped(job.key, DUPLICATE)
-            digest.update(dumps(item.key))
-            self._items.append(item)
-        classes = number_classes(selection.classes, names, numbered)
-        digest.update(dumps([classes, listed := selection.lists_digest()]))
-        self.whole = Whole(
-            digest=digest.intdigest(), classes=classes, lists=selection.recipe, lists_digest=listed
+
+class ShardPlan:
+    """One pass over the whole source, for what a shard cannot know alone.
+
+    That is where its slice lies, which keys came earlier, and the classes' numbers. The plan holds references
+    on disk, and no media.
+    """
+
+    def __init__(self, selection: Selection, options: PackOptions) -> None:
+        self._source = selection.source
+        self._references: Spill[Reference | Skipped] = Spill()
+        digest = xxhash.xxh3_64(dumps(options.content_options()))
+        seen_keys, class_names, numbered_key = KeyNumbers(), set[str](), None
+        for reference in callers_items(selection.references()):
+            if isinstance(reference, Reference) and not seen_keys.add(reference.key):
+                reference = Skipped(reference.key, DUPLICATE_KEY)
+            if isinstance(reference, Reference):
+                digest.update(dumps(reference.label))
+                if isinstance(reference.label, str):
+                    class_names.add(reference.label)
+                elif reference.label is not None and reference.label >= 0:
+                    numbered_key = reference.key
+            digest.update(dumps(reference.key))
+            self._references.append(reference)
+        classes = list(selection.classes.with_item_labels(class_names, numbered_key).names)
+        lists_digest = selection.lists_digest()
+        digest.update(dumps([classes, lists_digest]))
+        self.outline = PackOutline(
+            digest=digest.intdigest(), classes=classes, lists=selection.recipe, lists_digest=lists_digest
         )
+        if (selection.own_splits or self._source.restored_split_names()) and self._source.request:
+            self.outline["splits_from"] = self._source.request
+        if self._source.copy_of:
+            self.outline["copy_of"] = self._source.copy_of
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._references)
 
-    def slices(self, total: int) -> Iterator[tuple[Shard, int, Iterator[Item | Skipped]]]:
-        """Each shard, its length, and its items, which must be taken before the next shard is."""
-        items = iter(self._items)
-        for number in range(total):
-            length = len(self) * (number + 1) // total - len(self) * number // total
-            piece = itertools.islice(items, length)
-            yield Shard(number, total), length, piece
-            for _ in piece:
-                pass
+    def split(self, total: int) -> Iterator[SourcePart]:
+        """Each shard's items, which must be taken before the next shard's are."""
+        for part in callers_items(self._source.split(self._references, total)):
+            yield SourcePart(part.length, callers_items(part.entries))
 
 
-def seal(
-    shard: Shard, items: Iterable[Item | Skipped], length: int, whole: Whole, work: Path, run: Run
-) -> None:
-    """Pack one shard. The caller holds its lock."""
-    receipt = shard.path(work, RECEIPT)
-    receipt.unlink(missing_ok=True)
-    with contextlib.closing(Draft(shard.path(work, ".mdb"), run.options, restart=run.restart)) as draft:
-        fill(draft, items, run, total=lambda: length)
-        header = draft.seal(whole["classes"], shard=True)
-    part = manifest.part_of(draft.path.name, header)
-    manifest.write(receipt, dumps({"part": part, "whole": whole, "overwrite": run.restart}), work=work)
-
-
-def pack_part(selection: Selection, output: Path, run: Run, shard: Shard) -> PackReport:
-    check_replaceable(output, overwrite=run.restart)
+def pack_part(selection: Selection, output: Output, options: PackOptions, shard: Shard) -> PackReport:
+    """`pack --part`."""
+    check_output(output, overwrite=options.overwrite)
     with (
-        workspace(output, shared=True) as work,
-        locked(shard.path(work, ".lock"), f"part {shard} of {output}"),
+        PackTransaction.begin(output, shared=True) as transaction,
+        locked(transaction.work / shard.name(".lock"), f"part {shard} of {output}"),
     ):
-        order = Order(selection, run)
-        _, length, items = next(itertools.islice(order.slices(shard.total), shard.number, None))
-        seal(shard, items, length, order.whole, work, run)
+        transaction.destination.check_writable()
+        plan = ShardPlan(selection, options)
+        own = next(itertools.islice(plan.split(shard.total), shard.number, None))
+        receipt = pack_shard(shard, own, plan.outline, transaction, options)
+        sealed = Snapshot.of_parts(parts_of(receipt, transaction), folder=transaction.pack)
         note = f"This is part {shard}. Once all are packed, run: lmdbvid finish {output}"
-        return report(Snapshot.of_parts([_receipt(shard, work)["part"]]), [note], [], path=output)
+        return pack_report(sealed, notes=[note], splits=[])
 
 
-def _receipt(shard: Shard, work: Path) -> dict[str, Any]:
-    receipt: dict[str, Any] = loads(shard.path(work, RECEIPT).read_bytes())
-    part = receipt["part"]
-    moved = work.parent / manifest.added_name(part["id"])  # by a `finish` that was stopped
-    part["file"] = str(moved if moved.exists() else work / part["file"])
+def pack_shard(
+    shard: Shard, own: SourcePart, outline: PackOutline, transaction: PackTransaction, options: PackOptions
+) -> Receipt:
+    """Seal one shard, and leave its receipt. The caller holds its lock."""
+    receipt_name = shard.name(RECEIPT_SUFFIX)
+    if receipt_name in transaction.shared.names():
+        transaction.shared.remove([receipt_name])
+    setup = DraftSetup(
+        transaction.work / shard.name(".mdb"),
+        options.content_options(),
+        ClassMap(outline["classes"]),
+        overwrite=options.overwrite,
+        shard=True,
+    )
+    with contextlib.closing(open_drafts(transaction, setup, options.volume_bytes)) as drafts:
+        pack_items(drafts, own.items(), options, count=lambda: own.length)
+        header = drafts.seal(gone_from(outline.get("copy_of") if shard.number == 0 else None))
+        *earlier, last = drafts.hand_over(header)
+    receipt = Receipt(part=last, earlier=earlier, whole=outline, overwrite=options.overwrite)
+    transaction.shared.write(receipt_name, dumps(receipt))
     return receipt
 
 
-def finish(output: str | os.PathLike[str]) -> PackReport:
-    """Publish a pack whose parts were each made with `pack(..., part="3/64")`, or name the missing ones."""
-    output = Path(os.path.realpath(output))
-    if not (output / WORK_FOLDER).is_dir():
-        return report(Snapshot(output), ["It was finished already."], [])
-    with workspace(output) as work:
-        totals = sorted({shard.total for suffix in (RECEIPT, ".mdb") for shard in shards_in(work, suffix)})
-        if len(totals) != 1:
-            raise PackError(
-                f"{output} has parts of {totals[0]} and parts of {totals[1]}. Remove those that you do not "
-                f"want from {work}."
-                if totals
-                else f"{output} has no parts. Make them with `lmdbvid pack --part`."
-            )
-        names = publish(work, totals[0])
-    return report(Snapshot(output), [], names)
-
-
-def publish(work: Path, total: int) -> list[str]:
-    """Returns the names of the splits. The caller has the workspace alone."""
-    output, shards = work.parent, [Shard(number, total) for number in range(total)]
-    if missing := sorted(set(shards) - set(shards_in(work, RECEIPT))):
-        raise PackError(
-            f"{output} lacks the parts {_ranges(missing)} of {total}. Pack those, and finish again."
-        )
-    first, parts = _receipt(shards[0], work), []
-    whole: Whole = first["whole"]
-    for shard in shards:
-        if (receipt := _receipt(shard, work))["whole"]["digest"] != whole["digest"]:
-            raise PackError(
-                f"Parts {shards[0]} and {shard} of {output} saw different files, labels or options. Run "
-                "every part again with the same ones; what is packed already is kept."
-            )
-        parts.append(receipt["part"])
-    if manifest.lists_part(output, parts[0]):  # only the tidying was left
-        drop_drafts(work)
-        return []
-    check_replaceable(output, overwrite=first["overwrite"])
-    snapshot = Snapshot.of_parts(parts)
-    if not len(snapshot):
-        raise nothing_packed(snapshot.skipped(), "in any part")
-    tables = {}
-    if whole["lists"]:
-        with contextlib.closing(Selection.from_recipe(whole["lists"], exclude=str(output))) as selection:
-            if selection.lists_digest() != whole["lists_digest"]:
-                raise PackError(
-                    f"The list of {output} has changed since its parts were packed. Run every part again; "
-                    "what is packed already is kept."
-                )
-            staged = [splits.bind(name, listing, snapshot) for name, listing in selection.listings.items()]
-        path, header = splits.write_alone(work, staged)
-        tables = manifest.splits_of(str(path), header)
-    manifest.publish_parts(output, parts, whole["classes"], tables)
-    drop_drafts(work)
-    return list(tables)
-
-
-def _ranges(shards: list[Shard]) -> str:
-    """As Slurm's --array takes them: 0,3-7."""
-    runs = (
-        [s.number for _, s in run]
-        for _, run in itertools.groupby(enumerate(shards), lambda p: p[1].number - p[0])
-    )
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+def parts_of(receipt: Receipt, transaction: PackTransaction) -> list[Part]:
+    """As a `Change` takes them."""
+    last = receipt["part"]
+    if manifest.is_added(last["file"]):  # it was uploaded
+        return [*receipt["earlier"], last]
+    moved = transaction.folder / manifest.added_name(last["id"])  # by a `finish` that was stopped
+    return [last | {"file": str(moved if moved.exists() else transaction.work / last["file"])}]

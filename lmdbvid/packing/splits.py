@@ -1,104 +1,161 @@
-"""Turning a list's rows into a split: a table of rows that point at items."""
+"""Staging a split, which is a table of rows that point at items: from a list, a source or the items."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from pathlib import Path
+from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
-from ..errors import InputError
-from ..sources.lists.listing import Listing
-from ..spill import KeyNumbers, Spill
-from ..storage.format import ITEM_ROW, NOTE_ROW, SPLIT_ROW, Header
-from ..storage.manifest import SPLIT_PREFIX, UNMATCHED_PREFIX
-from ..storage.reader import StoredBlob, Table
-from ..storage.snapshot import Snapshot
-from ..storage.writer import Writer
-from .spans import NoFitError, fit
+from lmdbvid.annotations.listing import Listing
+from lmdbvid.annotations.row import Row
+from lmdbvid.annotations.spans import NoFitError, fit, misfit_notes
+from lmdbvid.errors import InputError
+from lmdbvid.sources.item import Skipped
+from lmdbvid.sources.source import OwnSplit, Source
+from lmdbvid.spill import KeyNumbers, Spill
+from lmdbvid.storage.snapshot import Snapshot
+from lmdbvid.storage.split_table import SplitTable
+from lmdbvid.storage.writing.column_writer import ColumnWriter
+from lmdbvid.storage.writing.row_types import SplitColumns
 
-StagedRow = tuple[dict[str, Any], tuple[Any, ...]]  # fields, SPLIT_ROW from `item` on
-
-
-class StagedSplit:
-    """A split whose rows are ready to be written. It no longer needs the pack to be open."""
-
-    def __init__(self, name: str, **about: Any) -> None:
-        self.name, self.about = name, about
-        self.rows: Spill[StagedRow] = Spill()
-        self.rows_without_file: Spill[list[str]] = Spill()  # name, reason
-        self.files_without_row: Spill[list[str]] = Spill()
-
-    def write(self, writer: Writer) -> None:
-        notes = itertools.chain(self.rows_without_file, self.files_without_row)
-        writer.add_table(UNMATCHED_PREFIX + self.name, NOTE_ROW, map(writer.append_record, notes))
-        writer.add_table(
-            SPLIT_PREFIX + self.name,
-            SPLIT_ROW,
-            ((*writer.append_record(fields), *columns) for fields, columns in self.rows),
-            rows_without_file=len(self.rows_without_file),
-            files_without_row=len(self.files_without_row),
-            **self.about,
-        )
+from .staged_split import StagedRow, StagedSplit
 
 
-def restage(blob: StoredBlob) -> StagedRow:
-    """A row of a written split, to write again."""
-    return blob.record(), tuple(blob.row.item()[4:])
-
-
-def bind(name: str, listing: Listing, snapshot: Snapshot, earlier: Table | None = None) -> StagedSplit:
+def stage_list(
+    name: str, listing: Listing, pack: Snapshot, earlier: SplitTable | None = None, *, next_row_id: int = 0
+) -> StagedSplit:
     """Find each row's item, and its span there. Rows of `earlier` stay, unless the list names their item."""
+    removed_keys = KeyNumbers()
+    removed = Spill(filter(removed_keys.add, pack.removed_keys()))
     if not listing.matched:
-        listing.match(snapshot.keys())
-    listing.locate(snapshot.keys())
-    fields = list(dict.fromkeys([*(earlier.info["about"]["fields"] if earlier else []), *listing.fields]))
-    classes = max(listing.classes, earlier.info["about"]["classes"] if earlier else [], key=len)
-    split = StagedSplit(name, classes=classes, fields=fields, recognised=listing.kind, notes=listing.notes)
-    kept = KeyNumbers()
-    for blob in earlier.blobs() if earlier else ():
-        if listing.first_row(key := snapshot.key_of(int(blob.row["item"]))) is None:
-            kept.add(key)
-            split.rows.append(restage(blob))
+        # Removed keys too, or a row for one might be given to another file whose path ends alike.
+        listing.match(itertools.chain(pack.keys(), removed))
+    listing.leave_out(removed, "its item was removed from the pack")
+    listing.locate(pack.numbered_keys())
+    split = StagedSplit(
+        name,
+        classes=listing.classes,
+        fields=listing.fields,
+        recognised=listing.kind,
+        notes=[*listing.notes],
+        next_row_id=next_row_id,
+    )
+    kept_keys, replaced_keys, num_replaced_items = KeyNumbers(), KeyNumbers(), 0
+    if earlier is not None:
+        split.make_room_for(earlier)
+        for stored in earlier.rows():
+            key = pack.key_of(int(stored.columns["item"]))
+            if listing.first_row(key) is None:
+                kept_keys.add(key)
+                split.rows.append(StagedRow.of(stored, split.unknown_columns))
+            elif replaced_keys.add(key):
+                num_replaced_items += 1
+        if num_replaced_items:
+            split.notes.append(
+                f"{len(earlier) - len(split.rows):,} earlier rows were replaced by this list's, for the "
+                f"{num_replaced_items:,} items that it names again."
+            )
     if split.rows:
-        listing.notes.append(
-            f"{len(split.rows):,} earlier rows stay, for items that this list does not name."
-        )
+        split.notes.append(f"{len(split.rows):,} earlier rows stay, for items that this list does not name.")
     for item, row in listing.rows():
         try:
-            if item is None:
-                raise NoFitError("no file in the pack has this name")
-            values, place = fit(row, snapshot.blob(item))
+            split.rows.append(stage_row(row, item, pack))
         except NoFitError as reason:
-            split.rows_without_file.append([row.names[-1], f"{row.where}: {reason}"])
-        else:
-            split.rows.append((values, (item, row.labels[0] if row.labels else -1, *place)))
+            split.rows_without_file.append(Skipped(row.names[-1], f"{row.where}: {reason}"))
     if not split.rows:
         example, why = next(iter(split.rows_without_file))
         raise InputError(
             f"{listing.path}, read as {listing.kind}: no row fits a file. For {example!r}, {why}."
         )
+    split.notes += misfit_notes(listing, pack.blob)
     for key in listing.unlisted():
-        if key not in kept:
-            split.files_without_row.append([key, "no row names this file"])
+        if key not in kept_keys and key not in removed_keys:
+            split.files_without_row.append(Skipped(key, "no row names this file"))
     return split
 
 
-def write_alone(work: Path, splits: list[StagedSplit]) -> tuple[Path, Header]:
-    """A sealed file that holds splits and no items."""
-    path = work / "splits.draft"
-    path.unlink(missing_ok=True)
-    with contextlib.closing(Writer(str(path))) as writer:
-        writer.add_table("items", ITEM_ROW, [])
-        for split in splits:
-            split.write(writer)
-        return path, writer.seal(classes=[], about={})
+def stage_own(own: OwnSplit, pack: Snapshot, before: Snapshot | None = None) -> StagedSplit:
+    """`before` is the pack that was appended to. Its split keeps its rows, and gains those of new items."""
+    split = _empty_split(own.name, pack, own.recognised)
+    settled_keys = KeyNumbers()
+    if before is not None:
+        split.next_row_id = before.next_row_id(own.name)
+        if own.name in before.manifest["splits"]:
+            earlier = before.split(own.name)
+            split.make_room_for(earlier)
+            split.rows = Spill(StagedRow.of(stored, split.unknown_columns) for stored in earlier.rows())
+            settled_keys = KeyNumbers(before.keys())
+    for key, row in zip(pack.keys(), items_as_rows(pack), strict=True):
+        if own.has_key(key) and key not in settled_keys:
+            would_hide_field = "labels" in pack.blob(row.columns.item).record()["meta"]
+            split.rows.append(StagedRow({} if would_hide_field else row.fields, row.columns))
+    return split
 
 
-def write_into(path: Path, header: Header, splits: list[StagedSplit]) -> None:
-    """Add splits to a file that is sealed, but not yet published."""
-    if splits:
-        with contextlib.closing(Writer.reopen(str(path), header)) as writer:
-            for split in splits:
-                split.write(writer)
-            writer.seal(classes=header["classes"], about=header["about"], replaces=header["replaces"])
+def stage_items(name: str, pack: Snapshot) -> StagedSplit:
+    """A split with a row for each item, whose number is the row's id."""
+    split = _empty_split(name, pack, "the pack's items")
+    split.rows = Spill(items_as_rows(pack))
+    return split
+
+
+def _empty_split(name: str, pack: Snapshot, recognised: str) -> StagedSplit:
+    """For rows that are whole items."""
+    return StagedSplit(
+        name, classes=pack.manifest["classes"], fields=["labels"], recognised=recognised, notes=[]
+    )
+
+
+def items_as_rows(pack: Snapshot) -> Iterator[StagedRow]:
+    names = ["label", "num_frames", "height", "width", "fps", "seconds"]  # the columns that both tables have
+    rows = (row for page in pack.pages() for row in page[names].tolist())
+    for item, values in zip(pack.items.each_position(), rows, strict=True):
+        columns = SplitColumns(item=item, first=0, **dict(zip(names, values, strict=True)))
+        yield StagedRow({"labels": [columns.label] if columns.label >= 0 else []}, columns, row_id=item)
+
+
+def stage_row(row: Row, item: int | None, pack: Snapshot) -> StagedRow:
+    if item is None:
+        raise NoFitError(row.why_left_out or "no file in the pack has this name")
+    stored = pack.blob(item)
+    fitted = fit(row, stored)
+    columns = SplitColumns(
+        item=item,
+        label=int(row.labels[0]) if row.labels else -1,
+        first=fitted.first_frame,
+        num_frames=fitted.num_frames,
+        height=int(stored.row["height"]),
+        width=int(stored.row["width"]),
+        fps=float(stored.row["fps"]),
+        seconds=fitted.seconds,
+    )
+    return StagedRow(fitted.fields, columns)
+
+
+class RestoringSource(Source):
+    """A source that is a pack, or was one. Its splits come back whole, with spans, arrays and row ids."""
+
+    @abstractmethod
+    def restore_splits(self, pack: Snapshot, columns: ColumnWriter) -> Iterator[StagedSplit]:
+        """`pack` is new, and has the items. `columns` takes the rows' arrays."""
+
+    def pack_options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The options of `pack` with which to import it."""
+        for name, remedy in [("append", "merge"), ("annotations", "annotate")]:
+            if given.get(name):
+                raise InputError(
+                    f"{self.location} is {self.description}, which is imported whole, so --{name} does not "
+                    f"apply. Import it to a new pack, and then use `lmdbvid {remedy}`."
+                )
+        return given
+
+
+def stage_restored(source: Source, pack: Snapshot, columns: ColumnWriter) -> list[StagedSplit]:
+    return list(source.restore_splits(pack, columns)) if isinstance(source, RestoringSource) else []
+
+
+def check_name(split: str) -> str:
+    if not isinstance(split, str) or not split:
+        raise InputError(f"A split's name must be a string that is not empty, not {split!r}.")
+    return split

@@ -1,1 +1,1 @@
-"""Folders, annotation lists and older LMDBs, as Items."""
+"""Where items come from: one module for each kind of source."""

@@ -1,20 +1,24 @@
-"""The LMDBs that people already own, as Items. The source is only ever read."""
+"""The LMDBs that people already own, as a source. They are only ever read."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import lmdb
 
-from ..errors import InputError, MediaError
-from ..media.images import sniff
-from ..storage.format import Kind, key
+from lmdbvid.errors import InputError, MediaError
+from lmdbvid.media.decode.images import sniff
+from lmdbvid.storage.format import Kind, key
+from lmdbvid.text import from_bytes
+
 from . import legacy_values as values
-from .folder import natural_key
+from .frame_files import natural_key
 from .item import Item, Skipped
+from .source import Reference, Source
 
 _PYARROW = (
     "its values are in the format of pyarrow.serialize, which pyarrow 12 removed. In an environment with the "
@@ -23,7 +27,23 @@ _PYARROW = (
 )
 
 
-class LegacyLMDB:
+class _Frames(NamedTuple):
+    """The entries that make one video."""
+
+    key: str
+    names: list[bytes]
+
+
+_Locator = bytes | _Frames  # an entry's name, which is its LMDB key, or several
+
+
+class _Layout(NamedTuple):
+    description: str
+    locators: Callable[[], Iterable[_Locator]]
+    parse: Callable[[bytes, bytes], values.Content]  # of an entry's name and value
+
+
+class LegacyLMDB(Source):
     def __init__(self, path: str, *, frame_folders: bool = False) -> None:
         self.path, self._frame_folders = path, frame_folders
         file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
@@ -36,7 +56,8 @@ class LegacyLMDB:
             if os.path.getsize(file) <= self._env.info()["last_pgno"] * self._env.stat()["psize"]:
                 raise InputError("it is truncated. Copy it again")
             self._txn = self._env.begin()
-            self.layout, self._items = self._recognise()
+            self.layout = self._recognise()
+            self.description = self.layout.description
         except (InputError, MediaError, lmdb.Error) as error:
             self.close()
             raise InputError(f"{path} cannot be imported: {error}.") from None
@@ -45,67 +66,96 @@ class LegacyLMDB:
         self._env.close()
 
     def __iter__(self) -> Iterator[Item | Skipped]:
+        with self._explaining_damage():
+            yield from map(self.load, self.layout.locators())
+
+    def references(self) -> Iterator[Reference | Skipped]:
+        with self._explaining_damage():
+            for locator in self.layout.locators():
+                yield Reference.to(self.load(locator), locator)  # the label is in the value
+
+    def load(self, locator: _Locator) -> Item | Skipped:
+        with self._explaining_damage():
+            return self._video(locator) if isinstance(locator, _Frames) else self._item(locator)
+
+    @contextlib.contextmanager
+    def _explaining_damage(self) -> Iterator[None]:
         try:
-            yield from self._items
+            yield
         except lmdb.Error as error:
             raise InputError(f"{self.path} is damaged ({error}). Copy it again.") from None
 
-    def _recognise(self) -> tuple[str, Iterator[Item | Skipped]]:
+    def _item(self, name: bytes) -> Item | Skipped:
+        item_key, value = os.fsdecode(name), self._txn.get(name)
+        if value is None:
+            return Skipped(item_key, "it is listed, but the LMDB has no such key")
+        try:
+            content = self.layout.parse(name, value)
+        except MediaError as error:
+            return Skipped(item_key, str(error))
+        return Item(item_key, content.media, content.label, content.meta)
+
+    def _video(self, frames: _Frames) -> Item | Skipped:
+        files: list[Any] = []
+        for frame in map(self._item, frames.names):
+            if isinstance(frame, Skipped):
+                return Skipped(frames.key, f"frame {frame.key}: {frame.reason}")
+            files.append(frame.media)
+        return Item(frames.key, files)
+
+    def _recognise(self) -> _Layout:
         if self._txn.get(key(Kind.HEADER)):
-            raise InputError("it is an lmdbvid pack already; `lmdbvid merge` copies one")
+            raise InputError(
+                "it is an lmdbvid pack already. `lmdbvid import` copies one, unless `lmdbvid info` cannot "
+                "open it"
+            )
         if self._txn.get(b"num-samples") is not None:
-            return "text recognition", self._texts()
-        listed = self._txn.get(b"__keys__") or self._txn.get(b"__len__")
-        sample = listed or next(self._txn.cursor().iternext(keys=False), None)
+            return _Layout("text recognition", self._names_of_labelled_images, self._image_with_text)
+        index = self._txn.get(b"__keys__") or self._txn.get(b"__len__")
+        sample = index or next(self._txn.cursor().iternext(keys=False), None)
         if sample is None:
             raise InputError("it is empty")
         if values.is_pyarrow(sample):
             raise InputError(_PYARROW)
-        if listed:
-            keys = values.deserialize(listed)
-            keys = (
-                (b"%d" % n for n in range(min(keys, self._env.stat()["entries"])))
-                if isinstance(keys, int)
-                else keys
-            )
-            return "folder2lmdb", (
-                self._item(k if isinstance(k, bytes) else str(k).encode(), values.datapoint) for k in keys
-            )
-        every = self._txn.cursor().iternext(values=False)
+        if index:
+            listed = values.deserialize(index)
+            return _Layout("folder2lmdb", lambda: self._names_in(listed), lambda _, v: values.datapoint(v))
         if not sniff(sample) and values.is_datum(sample):
-            return "Caffe", (self._item(name, values.datum) for name in every)
-        items = (self._item(name, values.file_or_datapoint) for name in every)
-        layout = (
-            "BasicSR"
-            if os.path.exists(os.path.join(self.path, "meta_info.txt"))
-            else "a file per key, as in LSUN"
+            return _Layout("Caffe", self._all_names, lambda _, value: values.datum(value))
+        is_basicsr = os.path.exists(os.path.join(self.path, "meta_info.txt"))
+        return _Layout(
+            "BasicSR" if is_basicsr else "a file per key, as in LSUN",
+            self._names_by_video if self._frame_folders else self._all_names,
+            lambda _, value: values.file_or_datapoint(value),
         )
-        return layout, _as_videos(items) if self._frame_folders else items
 
-    def _item(self, name: bytes, parse: Any) -> Item | Skipped:
-        text, value = os.fsdecode(name), self._txn.get(name)
-        try:
-            if value is None:
-                raise MediaError("it is listed, but the LMDB has no such key")
-            return Item(text, *parse(value))
-        except MediaError as error:
-            return Skipped(text, str(error))
+    def _all_names(self) -> Iterator[bytes]:
+        return self._txn.cursor().iternext(values=False)
 
-    def _texts(self) -> Iterator[Item | Skipped]:
+    def _names_in(self, listed: Any) -> Iterator[bytes]:
+        """`listed` is the names, or how many there are: then they are 0, 1, 2 and so on."""
+        if isinstance(listed, int):
+            listed = range(min(listed, self._env.stat()["entries"]))
+        return (name if isinstance(name, bytes) else str(name).encode() for name in listed)
+
+    def _names_by_video(self) -> Iterator[_Locator]:
+        """Names such as 007/00000000 are the frames of 007."""
+        for folder, names in itertools.groupby(self._all_names(), lambda name: name.rpartition(b"/")[0]):
+            if folder:
+                in_order = sorted(names, key=lambda name: natural_key(os.fsdecode(name)))
+                yield _Frames(os.fsdecode(folder), in_order)
+            else:
+                yield from names
+
+    def _names_of_labelled_images(self) -> Iterator[bytes]:
+        """The text of image-001 is under label-001."""
         cursor = self._txn.cursor()
         cursor.set_range(b"label-")
-        for name, label in itertools.takewhile(lambda pair: pair[0].startswith(b"label-"), cursor):
-            meta = {"text": label.decode("utf-8", "surrogateescape")}
-            yield self._item(b"image-" + name[6:], lambda value, meta=meta: (value, None, meta))
+        for name in cursor.iternext(values=False):
+            if not name.startswith(b"label-"):
+                return
+            yield b"image-" + name.removeprefix(b"label-")
 
-
-def _as_videos(items: Iterator[Item | Skipped]) -> Iterator[Item | Skipped]:
-    """Keys such as 007/00000000 become the frames of 007."""
-    for folder, group in itertools.groupby(items, lambda item: item.key.rpartition("/")[0]):
-        if not folder:
-            yield from group
-            continue
-        frames = sorted(group, key=lambda item: natural_key(item.key))
-        bad = next((frame for frame in frames if isinstance(frame, Skipped)), None)
-        files: list[Any] = [frame.media for frame in frames if isinstance(frame, Item)]
-        yield Skipped(folder, f"frame {bad.key}: {bad.reason}") if bad else Item(folder, files)
+    def _image_with_text(self, name: bytes, value: bytes) -> values.Content:
+        text = self._txn.get(b"label-" + name.removeprefix(b"image-")) or b""
+        return values.Content(value, meta={"text": from_bytes(text)})

@@ -1,1 +1,1 @@
-"""Keys, records, environments, writer and reader. Knows nothing of codecs."""
+"""The format on disk: catalogues, byte sources, tables and manifests. Knows nothing of codecs."""

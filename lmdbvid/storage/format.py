@@ -9,16 +9,21 @@ import msgpack
 import numpy as np
 import xxhash
 
-from ..blob import Bytes, checksum
-from ..errors import PackError
-from ..text import to_bytes
+from lmdbvid.errors import PackError
+from lmdbvid.text import to_bytes
+
+from .blob import Bytes, checksum
 
 VERSION = 1
-FEATURES: frozenset[str] = frozenset()  # additions within this version that this reader knows
+CONTAINER_CROP = "container_crop"
+COLUMNS = "columns"
+RAW = "raw"
+FEATURES = frozenset([CONTAINER_CROP, COLUMNS, RAW])  # additions within this version that this reader knows
 
 DATA_FILE = "data.mdb"
 MANIFEST_FILE = "manifest.msgpack"
 WORK_FOLDER = "unfinished"
+STAGING_FOLDER = "unfinished-columns"
 
 PAGE_HEADER = 16
 CHUNK_BYTES = (4 << 20) - PAGE_HEADER  # with LMDB's header, a whole number of pages
@@ -84,6 +89,14 @@ class TableInfo(TypedDict):
     page_rows: int
     columns: list[list[str]]
     about: dict[str, Any]
+
+
+class NoteTotal(TypedDict):
+    """One sentence of the items' notes, over a file."""
+
+    items: int
+    count: int
+    example: str  # the first item's key
 
 
 class Header(TypedDict):

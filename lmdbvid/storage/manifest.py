@@ -1,24 +1,31 @@
-"""Which sealed files make up a pack, and how that changes in one step."""
+"""Which sealed files make up a pack. writing/transaction.py is what changes that."""
 
 from __future__ import annotations
 
 import fnmatch
-import os
-import uuid
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
-from ..errors import DamagedPackError, PackError
-from .format import DATA_FILE, MANIFEST_FILE, VERSION, WORK_FOLDER, Header, check_version, seal, unseal
-from .reader import SealedFile
+from lmdbvid.errors import DamagedPackError, PackError
+
+from .catalogue import Catalogue
+from .columns.files import COLUMN_FILES, ColumnFile, column_file_name
+from .columns.subset import SubsetInfo
+from .files.folder import Folder
+from .files.local import LocalFolder
+from .format import DATA_FILE, MANIFEST_FILE, VERSION, WORK_FOLDER, Header, check_version, unseal
+from .locations import Location, open_folder
 
 SPLIT_PREFIX = "split:"
 UNMATCHED_PREFIX = "unmatched:"
-_ADDED_FILES = "part-*.mdb"
+SIDE_PREFIX = "side:"
+ADDED_FILES = "part-*.mdb"
 
 
 class Part(TypedDict):
-    file: str
+    """A sealed file, and what a reader needs to know of it without opening it."""
+
+    file: str  # its name in the pack's folder; its whole path until it is published
     id: str
     items: int
     videos: int
@@ -30,8 +37,13 @@ class Manifest(TypedDict):
     features: list[str]
     id: str
     classes: list[str]
-    parts: list[Part]
-    splits: dict[str, Part]
+    parts: list[Part]  # the files that hold items, in item order
+    splits: dict[str, Part]  # the file that holds each
+    column_files: NotRequired[list[list[int]]]  # each a ColumnFile
+    revisions: NotRequired[dict[str, list[int]]]  # a Ref to the Revision of each split that has changed
+    kept_items: NotRequired[SubsetInfo]  # after `remove`
+    next_row_ids: NotRequired[dict[str, int]]  # of the splits that were dropped
+    switches: NotRequired[list[int]]  # a random number from each of its latest writes at a URL
 
 
 def part_of(file: str, header: Header) -> Part:
@@ -47,6 +59,7 @@ def part_of_splits(identity: str) -> Part:
 
 
 def splits_of(file: str, header: Header) -> dict[str, Part]:
+    """The splits that a file holds, as a manifest lists them."""
     names = (name for name in header["tables"] if name.startswith(SPLIT_PREFIX))
     return {name.removeprefix(SPLIT_PREFIX): part_of(file, header) for name in names}
 
@@ -55,36 +68,43 @@ def new(identity: str, classes: list[str], parts: list[Part], splits: dict[str, 
     return Manifest(format=VERSION, features=[], id=identity, classes=classes, parts=parts, splits=splits)
 
 
-def load(folder: Path) -> Manifest:
+def load(location: Location) -> Manifest:
     """The pack's manifest. A pack that is one data.mdb has none on disk, and its header stands in."""
-    manifest = _read(folder / MANIFEST_FILE)
-    if not (folder / DATA_FILE).is_file():
+    folder = open_folder(location)
+    manifest = read_stored(folder)
+    if not folder.has(DATA_FILE):
         if manifest:
             return manifest
         raise _not_a_pack(folder)
-    header = SealedFile(str(folder / DATA_FILE)).header
+    header = Catalogue(folder, DATA_FILE).header
     if manifest and manifest["id"] != header["replaces"]:
         return manifest
-    if not manifest and any(folder.glob(_ADDED_FILES)):
-        raise _not_a_pack(folder)
+    # A store is not listed, for which a reader may have no right.
+    if not manifest and isinstance(folder, LocalFolder) and any(added_files(folder.path)):
+        raise _not_a_pack(folder)  # data.mdb is only a part of it
+    # There is no manifest, or only that of a pack which this data.mdb has replaced.
     return new(header["id"], header["classes"], [part_of(DATA_FILE, header)], splits_of(DATA_FILE, header))
 
 
-def _read(path: Path) -> Manifest | None:
-    try:
-        data = path.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
+def read_stored(location: Location) -> Manifest | None:
+    folder = open_folder(location)
+    data, path = folder.read(MANIFEST_FILE), folder.path_of(MANIFEST_FILE)
+    if data is None:
         return None
-    except OSError as error:
-        raise PackError(f"{path} cannot be opened: {error.strerror}.") from None
     manifest: Manifest | None = unseal(b"manifest", data)
     if manifest is None:
         raise DamagedPackError(f"{path} is damaged: it is not as it was written. Copy the pack again.")
-    check_version(str(path), manifest["format"], manifest["features"])
+    check_version(path, manifest["format"], manifest["features"])
     return manifest
 
 
-def _not_a_pack(folder: Path) -> PackError:
+def _not_a_pack(opened: Folder) -> PackError:
+    folder = opened.path
+    if isinstance(folder, str):
+        return PackError(
+            f"There is no pack at {folder}: it has neither {DATA_FILE} nor {MANIFEST_FILE}. Check the URL, "
+            "or upload one with `lmdbvid copy`."
+        )
     if not folder.exists():
         return PackError(f"{folder} does not exist. Check the path, or make a pack with `lmdbvid pack`.")
     if folder.is_file():
@@ -97,94 +117,51 @@ def _not_a_pack(folder: Path) -> PackError:
             f"{folder} is an unfinished pack: its packer is still running, or was stopped. "
             "The same command carries on with it; after --part, run `lmdbvid finish`."
         )
-    if any(folder.glob(_ADDED_FILES)):
+    if any(added_files(folder)):
         return DamagedPackError(f"{folder} has lost its {MANIFEST_FILE}. Copy the whole folder again.")
     return PackError(f"{folder} is not a pack: it has no {DATA_FILE}. Make one with `lmdbvid pack`.")
 
 
-def save(folder: Path, manifest: Manifest) -> None:
-    write(folder / MANIFEST_FILE, seal(b"manifest", manifest), work=folder / WORK_FOLDER)
-
-
-def write(path: Path, data: bytes, *, work: Path) -> None:
-    """Durably, and all at once."""
-    draft = work / f"{path.name}.new"
-    with open(draft, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    move(draft, path)
-
-
-def move(source: Path, target: Path) -> None:
-    """Rename, durably."""
-    os.replace(source, target)
-    descriptor = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def current_id(folder: Path) -> str | None:
+def current_id(folder: Location) -> str | None:
     """The id of the manifest on disk, for a new data.mdb to name as the one that it replaces."""
     try:
-        manifest = _read(folder / MANIFEST_FILE)
+        manifest = read_stored(folder)
     except PackError:
         return None
     return manifest["id"] if manifest else None
 
 
-def lists_part(folder: Path, part: Part) -> bool:
-    manifest = _read(folder / MANIFEST_FILE)
+def lists_part(folder: Location, part: Part) -> bool:
+    """Whether the manifest on disk has this file."""
+    manifest = read_stored(folder)
     return bool(manifest and any(other["id"] == part["id"] for other in manifest["parts"]))
 
 
+def all_parts(contents: Manifest) -> list[Part]:
+    """Of items, and then of splits. A file that holds several of those comes once for each."""
+    return [*contents["parts"], *contents["splits"].values()]
+
+
+def column_files(contents: Manifest) -> list[ColumnFile]:
+    return [ColumnFile(*entry) for entry in contents.get("column_files", [])]
+
+
+def file_names(contents: Manifest) -> list[str]:
+    """All files that a manifest lists, each once."""
+    names = [part["file"] for part in all_parts(contents)]
+    names += [column_file_name(entry.id) for entry in column_files(contents)]
+    return list(dict.fromkeys(names))
+
+
 def added_name(identity: str) -> str:
-    return _ADDED_FILES.replace("*", identity)
+    """The name in a pack's folder of the file with this id, unless that is data.mdb."""
+    return ADDED_FILES.replace("*", identity)
 
 
 def is_added(name: str) -> bool:
-    return fnmatch.fnmatch(name, _ADDED_FILES)
+    return fnmatch.fnmatch(name, ADDED_FILES) or fnmatch.fnmatch(name, COLUMN_FILES)
 
 
-def publish_whole(folder: Path, file: Path) -> None:
-    """Make a sealed file the whole pack. The rename is the switch; the rest is tidying."""
-    move(file, folder / DATA_FILE)
-    _remove_all_but(folder, {DATA_FILE})
-    (folder / MANIFEST_FILE).unlink(missing_ok=True)
-
-
-def publish_parts(folder: Path, parts: list[Part], classes: list[str], splits: dict[str, Part]) -> None:
-    """Make sealed files, given by their whole paths, the whole pack. The new manifest is the switch."""
-    if (folder / DATA_FILE).exists():
-        save(folder, load(folder))
-    placed = [_place(folder, part) for part in parts]
-    splits = {name: _place(folder, part) for name, part in splits.items()}
-    save(folder, new(uuid.uuid4().hex, classes, placed, splits))
-    _remove_all_but(folder, {part["file"] for part in [*placed, *splits.values()]})
-
-
-def publish_added(folder: Path, file: Path) -> None:
-    """Add a sealed file's items, classes and splits to a pack. Replaced splits stay, for their readers."""
-    manifest, header = load(folder), SealedFile(str(file)).header
-    save(folder, manifest)  # an added file without a manifest would look like a half-copied pack
-    part = _place(folder, part_of(str(file), header))
-    manifest["splits"].update(splits_of(part["file"], header))
-    if "skipped" in header["tables"]:  # a file of splits alone has none
-        manifest["parts"].append(part)
-        manifest["classes"] = header["classes"]
-    save(folder, manifest)
-
-
-def _place(folder: Path, part: Part) -> Part:
-    name = added_name(part["id"])
-    if not (folder / name).exists():
-        os.replace(part["file"], folder / name)
-    return part | {"file": name}
-
-
-def _remove_all_but(folder: Path, kept: set[str]) -> None:
-    for path in [folder / DATA_FILE, *folder.glob(_ADDED_FILES)]:
-        if path.name not in kept:
-            path.unlink(missing_ok=True)
+def added_files(folder: Path) -> list[Path]:
+    """All sealed files in a folder but data.mdb, whether the manifest lists them or not."""
+    return [*folder.glob(ADDED_FILES), *folder.glob(COLUMN_FILES)]

@@ -4,87 +4,82 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from ..blob import Blob, Extent
-from ..compat import cores
-from ..errors import InputError
-from ..media.convert import Converter
-from ..media.read import pictures
-from ..media.track import frame_table
-from ..storage.summary import WORTH_TRANSCODING
-from ..store.store import Store
-from .crops import Crop, RandomResizedCrop
-from .pickers import Clip
-
-_STAGES = ("read", "decode", "convert")
-
-
-class _Stopwatch(Blob):
-    """Books the time since the last lap to a stage. As a blob, it books each fetch to reading."""
-
-    blob: Blob
-
-    def __init__(self) -> None:
-        self.spent: dict[str, float] = dict.fromkeys(_STAGES, 0.0)
-        self._last = time.perf_counter()
-
-    def lap(self, stage: str) -> None:
-        now = time.perf_counter()
-        self.spent[stage] += now - self._last
-        self._last = now
-
-    def fetch(self, offset: int, size: int) -> bytes:
-        self.lap("decode")
-        data = self.blob.fetch(offset, size)
-        self.lap("read")
-        return data
-
-    def recover(self, extent: Extent) -> bytes:
-        return self.blob.recover(extent)
+from lmdbvid.compat import cores
+from lmdbvid.errors import InputError
+from lmdbvid.media import core
+from lmdbvid.media.decode import compiled
+from lmdbvid.media.decode.canvas import converters_for
+from lmdbvid.media.decode.pictures import decode_pictures
+from lmdbvid.media.decode.plan import Plan
+from lmdbvid.media.decode.read import decode_into
+from lmdbvid.media.pixels.spec import FrameSpec
+from lmdbvid.reading.store import Store
+from lmdbvid.reading.summary import WORTH_TRANSCODING
+from lmdbvid.reading.video import plan_of, raw_of
+from lmdbvid.training.dataset.crops import Crop, RandomResizedCrop
+from lmdbvid.training.dataset.pickers import Clip
 
 
 def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds: float) -> dict[str, Any]:
     """Read random clips on one thread for this long."""
-    if not any(page["num_frames"].any() for page in store._pages()):
+    if not any(page["num_frames"].any() for page in store.row_table.pages()):
         raise InputError(f"{store.path} holds audio files alone, and this measures reading frames.")
-    frames = frames or (16 if store._snapshot.has_videos() else 1)
+    frames = frames or (16 if store.row_table.snapshot.has_videos() else 1)
     picker, cropper = Clip(frames, stride=stride), RandomResizedCrop(size, scale=(0.3, 1))
-    rng, out, watch = np.random.default_rng(), np.empty((size, size, 3), np.uint8), _Stopwatch()
+    rng, deadline = np.random.default_rng(), time.perf_counter() + seconds
+    spent = dict.fromkeys(("read", "decode", "convert"), 0.0)
     totals: Counter[str] = Counter()
-    while sum(watch.spent.values()) < seconds or not totals:
+    while time.perf_counter() < deadline or not totals:
+        began = time.perf_counter()
         video = store[int(rng.integers(len(store)))]
-        watch.lap("read")
         if not video.num_frames:
             continue
-        track, crop, watch.blob = video._track, cropper(video, rng), video._blob
+        if raw_of(video):
+            raise InputError(f"{video.key!r} begins with a raw stream, and this measures reading pictures.")
+        plan, crop = plan_of(video, [picker(video, rng).tolist()]), cropper(video, rng)
         assert isinstance(crop, Crop)
-        view = video._view(crop.box, crop.size, False, "bilinear", False)
-        converter = Converter((video.height, video.width), track["orientation"], view)
-        for _, picture in pictures(
-            track, frame_table(track, watch), watch, np.unique(picker(video, rng)), [converter]
-        ):
-            watch.lap("decode")
-            converter.write(picture, out)
-            watch.lap("convert")
-        costly, large = track["decodes"] > WORTH_TRANSCODING, min(video.height, video.width) > 1.6 * size
-        totals.update(clips=1, costly=costly, large=large)
-    total = sum(watch.spent.values())
-    shares = {stage: spent / total for stage, spent in watch.spent.items()}
+        spent["read"] += time.perf_counter() - began
+        for stage, stage_seconds in _time_stages(plan, crop).items():
+            spent[stage] += stage_seconds
+        costly = plan.reader.track["decodes"] > WORTH_TRANSCODING
+        totals.update(clips=1, costly=costly, large=min(video.height, video.width) > 1.6 * size)
+    total = sum(spent.values())
     return {
         "request": f"{frames} frames at stride {stride}, with a random resized crop to {size}",
         "clips": totals["clips"],
         "clips_per_second_per_core": totals["clips"] / total,
         "cores": cores(),
-        "milliseconds": {stage: 1000 * spent / totals["clips"] for stage, spent in watch.spent.items()},
-        "advice": _advice(shares, totals, size),
+        "core": compiled.describe(),
+        "milliseconds": {stage: 1000 * spent[stage] / totals["clips"] for stage in spent},
+        "advice": _advice({stage: spent[stage] / total for stage in spent}, totals, size),
     }
 
 
+def _time_stages(plan: Plan, spec: FrameSpec) -> dict[str, float]:
+    """The stages run interleaved. So the plan is carried out up to each in turn, and the times subtracted."""
+    out = np.zeros((1, 1, len(plan.clips[0]), *spec.shape, 3), np.uint8)
+    fetching = _seconds_for(plan.reader.blob.read(extent for run in plan.runs() for extent in run.extents))
+    decoding = _seconds_for(decode_pictures(plan, converters_for(plan.reader, [spec])))
+    began = time.perf_counter()
+    decode_into(plan, [spec], out)
+    whole = time.perf_counter() - began
+    return {"read": fetching, "decode": min(decoding, whole), "convert": max(0.0, whole - decoding)}
+
+
+def _seconds_for(work: Iterable[object]) -> float:
+    began = time.perf_counter()
+    for _ in work:
+        pass
+    return time.perf_counter() - began
+
+
 def _advice(shares: dict[str, float], totals: Counter[str], size: int) -> list[str]:
-    advice = []
+    advice = [] if core.BUILT else [core.NOT_BUILT]
     if shares["read"] > 0.25:
         advice.append("Storage is slow: use more workers than cores, or copy the pack to a local SSD.")
     if totals["costly"] > totals["clips"] / 2:

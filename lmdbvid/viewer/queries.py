@@ -2,151 +2,196 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import time
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+from lmdbvid import checks
+from lmdbvid.errors import InputError
+from lmdbvid.reading.split import Split
+from lmdbvid.reading.store import Store, training_rows
+from lmdbvid.reading.video import Video
+from lmdbvid.storage.blob import checksum
+from lmdbvid.text import printable
 
-from ..errors import LMDBVidError
-from ..store import sheet
-from ..store.split import Rows
-from ..store.store import Store
-from ..text import printable
+from . import describe
+from .columns import Columns
+from .histograms import Summary
+from .pictures import Clip, thumbnails
+from .search import Filter, Search, SortedSearch
+from .wav import Wav
 
-PAGE = 24
-_SKIPPED_PAGE = 200
-_SCAN_SECONDS = 1.0  # a search then answers with what it has, and the page asks for more
-_CLIP_FRAMES = 30
-_THUMBNAIL, _PLAYER = (150, 200), (432, 768)
-_SECONDS = (0, 1, 2, 5, 10, 20, 60, 300, 1800)
-_SIDES = (0, 128, 224, 256, 360, 480, 720, 1080, 2160)
-_LONGEST_FIELD = 2000
+_ROWS_PER_ANSWER = 24
+_LEFT_OUT_PER_ANSWER = 100
+_MAX_FRAMES_PER_ANSWER = 30
+_MAX_CLASS_NAMES = 10_000
+
+_Value = TypeVar("_Value")
+
+
+class _Recent(Generic[_Value]):
+    """The few values that were used last."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._values: OrderedDict[Hashable, _Value] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
+        with self._lock:
+            if key not in self._values:
+                self._values[key] = make()
+            self._values.move_to_end(key)
+            if len(self._values) > self._most:
+                self._values.popitem(last=False)
+            return self._values[key]
+
+
+class _OpenSplit:
+    """Scans refer to their columns, so they are kept together, and forgotten together."""
+
+    def __init__(self, videos: Store | Split) -> None:
+        self.videos, self.columns = videos, Columns(videos.row_table)
+        self.searches = _Recent[Search | SortedSearch](8)
+        self.summaries = _Recent[Summary](8)
+        self.clips = _Recent[Clip](4)
+
+    def video(self, row: str) -> Video:
+        return self.videos[_whole("row", row)]
 
 
 class Queries:
+    """Arguments are text, as they come in a URL. One that is empty was not given: no `split` is every item.
+
+    `rows` and `summary` work for a moment, and answer with what they have. The page asks again until their
+    `scanned` reaches their `total`.
+    """
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._summaries: dict[str, dict[str, Any]] = {}
+        self._splits = _Recent[_OpenSplit](2)
+        self.version = str(checksum(ascii(store.row_table.snapshot.manifest).encode()))
 
-    def _rows(self, split: str) -> Rows:
-        return self._store.split(split) if split else self._store
+    def pack(self) -> dict[str, Any]:
+        first = training_rows(self._store, None)
+        return {
+            "path": printable(str(self._store.path)),
+            "version": self.version,
+            "splits": self._store.splits,
+            "training_split": first.name if isinstance(first, Split) else "",
+        }
 
-    def summary(self, split: str = "") -> dict[str, Any]:
-        if split not in self._summaries:
-            rows, labels = self._rows(split), Counter[int]()
-            lengths, sides = np.zeros(len(_SECONDS), int), np.zeros(len(_SIDES), int)
-            for page in rows._pages():
-                labels.update(page["label"].tolist())
-                lengths += _histogram(page["seconds"][page["seconds"] > 0], _SECONDS)
-                sides += _histogram(np.minimum(page["height"], page["width"])[page["width"] > 0], _SIDES)
-            classes = rows.classes
-            self._summaries[split] = {
-                "path": printable(str(self._store.path)),
-                "splits": self._store.splits,
-                "rows": len(rows),
-                "classes": [[str(n), _class(n, classes), count] for n, count in labels.most_common(10_000)],
-                "lengths": _bars(_SECONDS, lengths, "s"),
-                "sizes": _bars(_SIDES, sides, "px"),
-            }
-        return self._summaries[split]
+    def choices(self, split: str = "") -> dict[str, Any]:
+        """What the filters offer."""
+        columns = self._open(split).columns
+        names = columns.table.classes
+        return {
+            "columns": columns.numeric,
+            "classes": [
+                {"label": str(label), "name": printable(name)}
+                for label, name in enumerate(names[:_MAX_CLASS_NAMES])
+                if name
+            ],
+            "classes_left_out": len(names[_MAX_CLASS_NAMES:]),
+        }
 
-    def rows(self, split: str = "", label: str = "", find: str = "", start: str = "0") -> dict[str, Any]:
-        """The matches from row `start` on, and the row to go on from, if there is any."""
-        rows, found = self._rows(split), list[int]()
-        if not split and not label and (exact := self._store._snapshot.find(find)) is not None:
-            return {"rows": [_describe(rows, exact)], "next": None}
-        deadline, stop = time.monotonic() + _SCAN_SECONDS, None
-        for first, numbers, items in _candidates(rows, int(start), int(label) if label else None):
-            if time.monotonic() > deadline:
-                stop = first
-                break
-            found += (n for n, item in zip(numbers, items, strict=True) if self._has(item, find))
-            if len(found) > PAGE:
-                stop = found[PAGE]
-                break
-        return {"rows": [_describe(rows, number) for number in found[:PAGE]], "next": stop}
+    def rows(
+        self,
+        split: str = "",
+        *,
+        find: str = "",
+        label: str = "",
+        where: str = "",
+        sort: str = "",
+        order: str = "ascending",
+        start: str = "0",
+    ) -> dict[str, Any]:
+        """A page of cards. `start` counts in the matches."""
+        opened, wanted = self._open(split), Filter.parse(find, label, where)
+        columns, first = opened.columns, _whole("start", start)
+        descending = checks.choice("order", order, ("ascending", "descending")) == "descending"
 
-    def _has(self, item: int, text: str) -> bool:
-        return not text or text.casefold() in self._store._snapshot.key_of(item).casefold()
+        def begin() -> Search | SortedSearch:
+            if sort:
+                return SortedSearch(columns, wanted, sort, descending=descending)
+            return Search(columns, wanted)
 
-    def frames(self, row: str, split: str = "", first: str = "", stream: str = "") -> dict[str, Any]:
-        """A stretch of frames to play or, without `first`, the middle one as a thumbnail."""
-        video = self._rows(split)[int(row)]
-        video = video.stream(stream) if stream else video
-        indices = range(video.num_frames)[int(first) :][:_CLIP_FRAMES] if first else [video.num_frames // 2]
-        pixels = video.read(
-            indices, size=sheet.fit((video.height, video.width), _PLAYER if first else _THUMBNAIL)
+        search = opened.searches.get((wanted, sort, descending), begin)
+        with search.lock:
+            search.advance()
+            rows = search.rows(first, _ROWS_PER_ANSWER)
+            counts = search.progress() | {"matches": search.num_matches, "listed": search.num_listed}
+        shown = [name for name in [sort, *(condition.column for condition in wanted.conditions)] if name]
+        cards = columns.read_each(lambda row: describe.card(columns, row, wanted.terms, shown), rows)
+        return counts | {"rows": cards, "page_rows": _ROWS_PER_ANSWER}
+
+    def summary(self, split: str = "", *, find: str = "", label: str = "", where: str = "") -> dict[str, Any]:
+        """The bars of the rows that match."""
+        opened, wanted = self._open(split), Filter.parse(find, label, where)
+        summary = opened.summaries.get(wanted, functools.partial(Summary, opened.columns, wanted))
+        with summary.lock:
+            summary.advance()
+            return summary.progress() | summary.answer()
+
+    def details(self, row: str, split: str = "", *, whole: str = "") -> dict[str, Any]:
+        opened = self._open(split)
+        return describe.details(
+            opened.columns.table, _whole("row", row), opened.video(row), whole=bool(whole)
         )
+
+    def frames(
+        self, row: str, split: str = "", *, first: str = "", seconds: str = "", count: str = "1"
+    ) -> dict[str, Any]:
+        """`count` frames from `first`, or from the one on screen at `seconds`. With neither, thumbnails."""
+        opened = self._open(split)
+        if not first and not seconds:
+            return {"thumbnails": thumbnails(opened.video(row))}
+        clip = opened.clips.get(row, lambda: Clip(opened.video(row)))
+        video = clip.video
+        if not video.num_frames:
+            return {"first": 0, "times": [0, video.duration], "streams": clip.streams([])}
+        start = _whole("first", first) if first else int(video.frames_at(float(seconds)))
+        checks.position(start, video.num_frames, repr(video.key))
+        stop = min(start + min(max(1, _whole("count", count)), _MAX_FRAMES_PER_ANSWER), video.num_frames)
+        times = video.times_of(range(start, min(stop + 1, video.num_frames))).tolist()
+        if stop == video.num_frames:
+            times.append(video.duration)
+        # `times` has one more than the pictures: when the last of them ends.
+        return {"first": start, "times": times, "streams": clip.streams(range(start, stop))}
+
+    def sound(self, row: str, split: str = "") -> Wav:
+        return Wav(self._open(split).video(row))
+
+    def left_out(self, kind: str, split: str = "", *, start: str = "0") -> dict[str, Any]:
+        """Names and reasons. There is no `total` of skipped files, since counting would read them all."""
+        checks.choice("kind", kind, ("skipped", "rows_without_file", "files_without_row"))
+        first, total = _whole("start", start), None
+        stop = first + _LEFT_OUT_PER_ANSWER + 1  # one more shows whether there are more
+        videos = self._open(split).videos
+        if kind == "skipped":
+            found = list(itertools.islice(self._store.skipped(), first, stop))
+        elif isinstance(videos, Split):
+            table = videos.row_table.table
+            numbers = range(table.about["rows_without_file"])
+            if kind == "files_without_row":
+                numbers = range(numbers.stop, numbers.stop + table.about["files_without_row"])
+            found, total = [table.unmatched_at(number) for number in numbers[first:stop]], len(numbers)
+        else:
+            found = []
         return {
-            "pictures": [sheet.data_url(Image.fromarray(frame)) for frame in pixels],
-            "times": (video.times_of(indices) + video.start_time).tolist(),
-            "offset": video.first_frame,
-            "frames": video.num_frames,
+            "entries": [[printable(name), printable(why)] for name, why in found[:_LEFT_OUT_PER_ANSWER]],
+            "next": first + _LEFT_OUT_PER_ANSWER if len(found) > _LEFT_OUT_PER_ANSWER else None,
+            "total": total,
         }
 
-    def skipped(self, start: str = "0") -> dict[str, Any]:
-        first = int(start)
-        notes = list(itertools.islice(self._store.skipped(), first, first + _SKIPPED_PAGE + 1))
-        return {
-            "skipped": [[printable(key), printable(why)] for key, why in notes[:_SKIPPED_PAGE]],
-            "next": first + _SKIPPED_PAGE if len(notes) > _SKIPPED_PAGE else None,
-        }
+    def _open(self, split: str) -> _OpenSplit:
+        return self._splits.get(split, lambda: _OpenSplit(self._store.split(split) if split else self._store))
 
 
-def _candidates(rows: Rows, start: int, label: int | None) -> Iterator[tuple[int, list[int], list[int]]]:
-    """For each page of rows from `start` on: where it begins, its rows with this label, and their items."""
-    while start < len(rows):
-        page = rows._page_from(start)
-        places = np.arange(len(page)) if label is None else np.flatnonzero(page["label"] == label)
-        numbers = (start + places).tolist()
-        yield start, numbers, page["item"][places].tolist() if "item" in (page.dtype.names or ()) else numbers
-        start += len(page)
-
-
-def _describe(rows: Rows, number: int) -> dict[str, Any]:
-    try:
-        video = rows[number]
-    except LMDBVidError as error:
-        return {"row": number, "key": f"row {number}", "facts": str(error), "frames": 0, "fields": []}
-    length = f"{video.num_frames:,} frames, {video.duration:.1f} s" if video.fps else "image"
-    facts = (
-        f"{video.width}x{video.height}, {length}" if video.num_frames else f"{video.duration:.1f} s of audio"
-    )
-    fields = {
-        name: value for name, value in video.meta.items() if name != "labels" or len(str(value).split()) > 1
-    }
-    return {
-        "row": number,
-        "key": printable(video.key),
-        "label": _class(video.label, video._classes) if video.label >= 0 else "",
-        "facts": f"{facts}, {video.codec}" + f"; damaged: {video.damage}" * bool(video.damage),
-        "frames": video.num_frames,
-        "streams": video.streams,
-        "fields": [[str(name), _text(value)[:_LONGEST_FIELD]] for name, value in fields.items()],
-    }
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else repr(value)
-
-
-def _class(label: int, classes: Any) -> str:
-    return "(none)" if label < 0 else printable(sheet.class_name(label, classes))
-
-
-def _histogram(values: NDArray[Any], edges: tuple[int, ...]) -> NDArray[np.int64]:
-    return np.bincount(np.searchsorted(edges, values, "right") - 1, minlength=len(edges))
-
-
-def _bars(edges: tuple[int, ...], counts: NDArray[np.int64], unit: str) -> list[tuple[str, int]]:
-    names = [
-        *(f"{low} to <{high} {unit}" for low, high in itertools.pairwise(edges)),
-        f"{edges[-1]} {unit} or more",
-    ]
-    used = np.flatnonzero(counts)
-    return [(names[n], int(counts[n])) for n in range(used[0], used[-1] + 1)] if len(used) else []
+def _whole(name: str, text: str) -> int:
+    if not text.isdecimal():
+        raise InputError(f"{name} must be a whole number, 0 or more, and not {text!r}.")
+    return int(text)

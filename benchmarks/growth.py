@@ -1,0 +1,120 @@
+"""CPU time at 1x and 10x the appends, classes and splits: python -m benchmarks.growth
+
+Work that grows linearly takes at most 10 times as long. It exits with status 1 if any takes over 15 times.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+import resource
+import shutil
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks.support.common import parser, publish_measured
+from lmdbvid import Item, Store, annotate, merge, pack
+from tools.report import table
+
+MAX_RATIO = 15
+REPEATS = 3
+QUIET = {"workers": 1, "progress": False}
+
+Seconds = dict[str, float]  # by what was timed
+
+
+def cpu_seconds(action: Callable[[], object]) -> float:
+    """Of this process, and of the packing processes that it starts."""
+
+    def used() -> float:
+        usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+    start = used()
+    action()
+    return used() - start
+
+
+def median_seconds(action: Callable[[], object]) -> float:
+    return statistics.median(cpu_seconds(action) for _ in range(REPEATS))
+
+
+def tiny_png() -> bytes:
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(file, "PNG")
+    return file.getvalue()
+
+
+def appends(folder: Path, count: int) -> Seconds:
+    """Each brings two good files and a bad one. The keys' ranges overlap, so none rules out a file."""
+    path, png, each = folder / "pack", tiny_png(), []
+    for n in range(count):
+        items = [Item(f"{n}.png", png), Item(f"bad{n}.png", b"junk"), Item(f"z{n}.png", png)]
+        each.append(cpu_seconds(partial(pack, items, path, append=True, **QUIET)))
+    assert Store(path).info()["num_skipped"] == count
+    return {
+        "all of them": sum(each),
+        "one more": statistics.median(each[-REPEATS:]),
+        "`info`": median_seconds(lambda: Store(path).info()),
+    }
+
+
+def classes(folder: Path, count: int) -> Seconds:
+    """Two packs that have no class in common."""
+    names = {prefix: [f"{prefix}{n}" for n in range(count)] for prefix in "ab"}
+    items = {prefix: [Item(prefix, tiny_png(), label=f"{prefix}1")] for prefix in "ab"}
+    for prefix in "ab":
+        pack(items[prefix], folder / prefix, classes=names[prefix], **QUIET)
+    copies = (shutil.copytree(folder / "a", folder / f"copy{n}") for n in itertools.count())
+    seconds = {
+        "`merge`": median_seconds(
+            lambda: merge([folder / "a", folder / "b"], folder / "merged", overwrite=True, progress=False)
+        ),
+        "an append": median_seconds(
+            lambda: pack(items["b"], next(copies), classes=names["b"], append=True, **QUIET)
+        ),
+    }
+    assert len(Store(folder / "merged").classes) == 2 * count
+    return seconds
+
+
+def splits(folder: Path, count: int) -> Seconds:
+    path, merged, listing = folder / "pack", folder / "merged", folder / "list.csv"
+    pack([Item("0.png", tiny_png())], path, **QUIET)
+    listing.write_text("path,label\n0.png,cat\n")
+    each = [cpu_seconds(partial(annotate, path, listing, split=str(n))) for n in range(count)]
+    seconds = {
+        "`merge`": median_seconds(lambda: merge([path, path], merged, overwrite=True, progress=False)),
+        "one more `annotate`": statistics.median(each[-REPEATS:]),
+        "`info` of the merged pack": median_seconds(lambda: Store(merged).info()),
+    }
+    assert len(Store(merged).splits) == count
+    return seconds
+
+
+def main() -> None:
+    options = parser(__doc__).parse_args()
+    cases = [(appends, 30, "appends that skip a file"), (classes, 10_000, "classes"), (splits, 20, "splits")]
+    rows, worst = [], 0.0
+    for measure, count, things in cases:
+        with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+            at_1x, at_10x = measure(Path(small), count), measure(Path(large), 10 * count)
+        for timed in at_1x:
+            ratio = at_10x[timed] / at_1x[timed]
+            worst = max(worst, ratio)
+            case = f"{count:,} and {10 * count:,} {things}"
+            rows.append([case, timed, f"{at_1x[timed]:.3f}", f"{at_10x[timed]:.3f}", f"{ratio:.1f}x"])
+    head = ["case", "timed", "CPU seconds at 1x", "at 10x", "ratio"]
+    publish_measured("scale.md", "growth", table(head, rows), options.docs)
+    if worst > MAX_RATIO:
+        sys.exit(f"Something took {worst:.1f} times as long, and at most {MAX_RATIO} is allowed.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Annotation lists, as people really save them: rows, their files, classes and spans."""

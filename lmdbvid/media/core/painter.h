@@ -1,0 +1,44 @@
+// One pass from the planes of a decoded frame to RGB: crop, resize, turn and convert.
+#pragma once
+
+#include "filters.h"
+
+enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4 };  // as in orientation.py
+
+typedef struct {
+    int height, width;     // of the frames
+    int planes;            // 3, or 1 for grey
+    int shift_y, shift_x;  // chroma has a sample for every (1 << shift) pixels
+    int bits;              // above 8, a sample is 16 bits wide
+    int full_range;        // whatever the frames say
+} Layout;
+
+// All is as the frames are stored, and `orientation` is applied last.
+typedef struct {
+    int top, left, height, width;
+    int out_height, out_width;
+    int orientation, kernel;
+} View;
+
+typedef struct {
+    const uint8_t *planes[3];
+    ptrdiff_t strides[3];
+    int matrix, range, interlaced;  // by FFmpeg's numbers
+} Picture;
+
+// It has scratch lines of its own, so it serves one thread at a time.
+typedef struct Painter Painter;
+
+// Without resizing, it takes 8-bit 4:2:0 alone, since only there is FFmpeg's rounding matched.
+bool painter_supports(const Layout *layout, const View *view);
+
+// For what `painter_supports`. NULL if memory has run out.
+Painter *painter_new(const Layout *layout, const View *view, const RowSteps *steps);
+void painter_free(Painter *painter);
+
+const Layout *painter_layout(const Painter *painter);
+size_t painter_out_bytes(const Painter *painter);
+
+// False, with nothing written, for a colour matrix or a kind of interlacing that it does not know, or if
+// memory has run out.
+bool paint(Painter *painter, const Picture *picture, uint8_t *out);

@@ -1,0 +1,1 @@
+"""From a track to pictures: plan the packets, fetch them, decode them."""

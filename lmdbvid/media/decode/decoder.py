@@ -1,0 +1,78 @@
+"""PyAV's bare decoders, their packets, and the hashes of their frames. No container is opened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import av
+import numpy as np
+import xxhash
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
+from av.video.codeccontext import VideoCodecContext
+from numpy.typing import NDArray
+
+from lmdbvid.errors import MediaError
+from lmdbvid.media.pixels.reference import to_rgb
+from lmdbvid.media.pixels.values import frame_values
+from lmdbvid.media.track import MAX_PIXELS, Codec
+from lmdbvid.storage.blob import Bytes
+
+
+def configure(context: VideoCodecContext, codec: Codec) -> None:
+    context.width, context.height = codec["width"], codec["height"]
+    if codec["pixel_format"]:
+        context.pix_fmt = codec["pixel_format"]
+    if codec["extradata"]:
+        context.extradata = codec["extradata"]
+    context.codec_tag = codec["tag"].decode("latin-1")
+    context.bits_per_coded_sample = codec["bits_per_sample"]
+    context.reorder_depth = codec["reorder_depth"]
+    context.colorspace, context.color_range, context.color_primaries, context.color_trc = codec["color"]
+
+
+def open_decoder(codec: Codec, hwaccel: Any = None) -> VideoCodecContext:
+    try:
+        context = cast(VideoCodecContext, av.CodecContext.create(codec["decoder"], "r", hwaccel))
+    except ValueError:
+        raise MediaError(f"this PyAV has no {codec['decoder']} decoder; install PyAV's own wheel") from None
+    context.thread_count = 1  # samples run in parallel instead, and a threaded decoder hangs after a fork
+    configure(context, codec)
+    context.options = {"max_pixels": str(MAX_PIXELS), **codec["options"]}
+    return context
+
+
+def make_packet(data: Bytes, side_data: dict[str, bytes] | None = None) -> av.Packet[Any]:
+    # A copy, because decoders read past the end, and only FFmpeg's own packets have the zeros for that.
+    packet: av.Packet[Any] = av.Packet(len(data))
+    packet.update(data)  # type: ignore[arg-type]
+    for name, value in side_data.items() if side_data else ():
+        side = PacketSideData(packet_sidedata_type_from_literal(name), len(value))  # type: ignore[arg-type,call-arg]
+        side.update(value)
+        packet.set_sidedata(side)
+    return packet
+
+
+def frame_hash(frame: av.VideoFrame, codec: Codec) -> int:
+    """Of all that decides the frame's pixels as they are read, and none of its padding."""
+    layout, planes = frame.format, frame.planes
+    if codec.get("hashes_values"):
+        arrays = [frame_values(frame)]
+    elif layout.is_planar and len(planes) == len(layout.components) and planes[0].line_size > 0:
+        sample_bytes = (layout.components[0].bits + 7) // 8
+        arrays = [
+            np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[
+                :, : plane.width * sample_bytes
+            ]
+            for plane in planes
+        ]
+    else:
+        arrays = [to_rgb(frame, (frame.height, frame.width))]
+    return planes_hash(layout.name, frame.colorspace, frame.color_range, arrays)
+
+
+def planes_hash(layout: str, matrix: int, color_range: int, planes: Iterable[NDArray[np.uint8]]) -> int:
+    digest = xxhash.xxh3_64(f"{layout} {matrix} {color_range}".encode())
+    for plane in planes:
+        digest.update(np.ascontiguousarray(plane).data)
+    return digest.intdigest() & 0xFFFFFFFF

@@ -1,0 +1,1 @@
+"""Tracks from image files: as pictures, or as raw values."""

@@ -1,0 +1,106 @@
+"""Raw tracks from image files. Each file is stored as it is, once its values have been read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmdbvid.errors import MediaError
+from lmdbvid.media.decode import images
+from lmdbvid.media.ingest.files import File
+from lmdbvid.media.ingest.thinning import describe_thinning
+from lmdbvid.media.ingest.timeline import keep_only
+from lmdbvid.media.pixels.orientation import turn_shape
+from lmdbvid.media.raw import images as raw_images
+from lmdbvid.media.track import Raw, Track, add_notes
+from lmdbvid.storage.writing.spool import Spool
+
+from .common import (
+    PAGES_LEFT_OUT,
+    STILL_TIMELINE,
+    ImageFacts,
+    count_pages,
+    frame_files_timeline,
+    image_track,
+    naming_frame,
+    read_frame_file,
+)
+
+_LOSSY = "a raw stream comes from JPEG or lossy WebP, whose values were changed when it was saved; use PNG"
+_PALETTE_CHANGES = "a raw stream's palette changes between frames, so one id may not mean one thing"
+
+
+class _RawImage(NamedTuple):
+    facts: ImageFacts
+    raw: Raw
+
+    def describe(self) -> str:
+        """All that the frames of a stream must share."""
+        height, width = self.facts.displayed_shape
+        turned = f", with orientation {self.facts.orientation}" if self.facts.orientation else ""
+        return f"{width}x{height}x{self.raw['channels']} {self.raw['dtype']}{turned}"
+
+
+def ingest_raw_still(data: bytes, spool: Spool) -> Track:
+    notes = Counter[str]()
+    image = _inspect(data, notes)
+    track = image_track("images", image.facts, [spool.append(data)], STILL_TIMELINE, spool)
+    return _describe(track, image, notes)
+
+
+def ingest_raw_frame_files(
+    files: Sequence[File], fps: float, spool: Spool, is_kept: NDArray[np.bool_] | None
+) -> Track:
+    """`is_kept` says which frames its picture kept, if --fps thinned that."""
+    whole = frame_files_timeline(len(files), fps)
+    kept = np.arange(len(files)) if is_kept is None else np.flatnonzero(is_kept)
+    notes = Counter[str]()
+    extents = []
+    first: _RawImage | None = None
+    for number in kept.tolist():
+        with naming_frame(files[number], number):
+            data = read_frame_file(files[number])
+            image = _inspect(data, notes)
+            first = first or image
+            if image.describe() != first.describe():
+                raise MediaError(
+                    f"it is {image.describe()}, but the first frame is {first.describe()}; "
+                    "save all frames of a raw stream alike"
+                )
+        notes[_PALETTE_CHANGES] += _palettes_disagree(first.raw["palette"], image.raw["palette"])
+        extents.append(spool.append(data))
+    assert first
+    timeline = keep_only(whole, kept, fps * len(kept) / len(files))
+    track = image_track("images", first.facts, extents, timeline, spool)
+    if is_kept is not None:
+        describe_thinning(track, whole, is_kept)
+    track["container"] = "folder"
+    return _describe(track, first, notes)
+
+
+def _inspect(data: bytes, notes: Counter[str]) -> _RawImage:
+    """Nothing is repaired: made-up pixels would pass for labels."""
+    with images.opened(data) as image:
+        values = raw_images.values(image, data)
+        orientation = images.exif_orientation(image)
+        codec_name = "jpeg" if image.format == "MPO" else str(image.format).lower()
+        raw = Raw(dtype=values.dtype.name, channels=values.shape[2], palette=raw_images.palette(image))
+        notes[PAGES_LEFT_OUT] += count_pages(image) - 1
+    notes[_LOSSY] += codec_name == "jpeg" or (codec_name == "webp" and b"VP8L" not in data)
+    shape = turn_shape(values.shape[:2], orientation)
+    return _RawImage(ImageFacts(codec_name, shape, orientation, deep=False), raw)
+
+
+def _palettes_disagree(first: bytes | None, other: bytes | None) -> bool:
+    """A file may leave off the ids that it does not use."""
+    return bool(first and other and not (first.startswith(other) or other.startswith(first)))
+
+
+def _describe(track: Track, first: _RawImage, notes: Counter[str]) -> Track:
+    track["raw"] = first.raw
+    add_notes(track, notes)
+    return track

@@ -1,0 +1,155 @@
+"""A span of a track that has been written, as a track of its own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from lmdbvid.media.audio import track as audio
+from lmdbvid.media.container import MP4
+from lmdbvid.media.decode.plain import PlainDecoder, decode_run
+from lmdbvid.media.decode.plan import mean_decodes, plan_run
+from lmdbvid.media.ingest.proof import wrong_frames
+from lmdbvid.media.ingest.timeline import Timeline
+from lmdbvid.media.ingest.tracks import new_track
+from lmdbvid.media.ingest.transcode import Transcode, encode_thinned
+from lmdbvid.media.pixels.orientation import turn_shape
+from lmdbvid.media.pixels.reference import reformat
+from lmdbvid.media.track import (
+    DROPPABLE,
+    FRAME_COLUMNS,
+    MARK_EVERY,
+    Track,
+    TrackReader,
+    add_notes,
+    extents,
+)
+from lmdbvid.storage.blob import Blob
+from lmdbvid.storage.writing.spool import Spool, store_array
+
+
+def cut_track(
+    source: TrackReader, first: int, span: Timeline, spool: Spool, transcode: Transcode | None
+) -> Track:
+    """The frames of `source` from number `first` on, as many as `span` has times for."""
+    rows, frames = source.packet_rows(), np.arange(first, first + span.num_frames)
+    whole = source.track
+    if transcode:
+        track = encode_thinned(_decode(source, rows, frames), span, spool, transcode)
+        track["height"], track["width"] = turn_shape((track["height"], track["width"]), whole["orientation"])
+    else:
+        track = _copy(source, rows, frames, span, spool)
+    # Of the containers, only MP4 can hide the frames that are stored for others to refer to.
+    track["container"] = MP4 if track["packets"] > track["frames"] else whole["container"]
+    track["orientation"], track["pixel_aspect"] = whole["orientation"], whole["pixel_aspect"]
+    track["deep"], track["damage"] = whole["deep"], whole["damage"]
+    if "raw" in whole:
+        track["raw"] = whole["raw"]
+    add_notes(track, whole.get("notes", {}))
+    return track
+
+
+def _copy(
+    source: TrackReader, all_rows: NDArray[np.void], frames: NDArray[np.int64], span: Timeline, spool: Spool
+) -> Track:
+    """The packets from the frames' first entry point to the last that they need, numbered from 0."""
+    shown = all_rows[frames]
+    later_last = _later_packet_needed(source, all_rows, frames)
+    if later_last is not None:
+        shown["last"][shown["entry"] == shown["entry"][-1]] = later_last
+    first_packet, stop_packet = int(shown["entry"].min()), int(shown["last"].max()) + 1
+
+    rows = copy_packets(all_rows[first_packet:stop_packet], source.blob, spool)
+    rows["pts"] -= shown["time"][0]
+    if later_last is not None:
+        rows["flags"] &= ~np.uint8(DROPPABLE)
+    shown["time"] = span.frame_ticks
+    for name in ("packet", "entry", "last"):
+        shown[name] -= first_packet
+    for name in FRAME_COLUMNS:
+        rows[name] = 0
+        rows[name][: len(shown)] = shown[name]
+
+    codec = source.track["codec"].copy()
+    codec["side_data"] = {
+        number - first_packet: data
+        for number, data in codec["side_data"].items()
+        if first_packet <= number < stop_packet
+    }
+    track = new_track(spool, rows, span, kind="video", codec=codec, num_packets=len(rows), shape=source.shape)
+    track["decodes"] = mean_decodes(rows, len(shown))
+    track["origin"] = source.track["origin"]
+    return track
+
+
+def _later_packet_needed(
+    source: TrackReader, rows: NDArray[np.void], frames: NDArray[np.int64]
+) -> int | None:
+    """After a gradual refresh, a decoder withholds frames until later packets tell it that they are sound.
+
+    An entry point was proved with the packets of all its frames. So where the span ends among those, it is
+    proved again. If that fails, this is the last packet of the first proof.
+    """
+    entry, frame_rows = rows["entry"][frames[-1]], rows[: source.num_frames]
+    ours = frames[rows["entry"][frames] == entry]
+    proved_last = int(frame_rows["last"][frame_rows["entry"] == entry].max())
+    if rows["last"][ours].max() == proved_last:
+        return None
+    is_wrong = len(wrong_frames(rows, ours, source.track["codec"], source.blob, drop=False)) > 0
+    return proved_last if is_wrong else None
+
+
+def _decode(
+    source: TrackReader, rows: NDArray[np.void], frames: NDArray[np.int64]
+) -> Iterator[av.VideoFrame]:
+    """Each from its entry point, as it was proved, and in the size of the file's first frame."""
+    frame_rows = rows[: source.num_frames]
+    entries = frame_rows["entry"]
+    last_by_entry = np.zeros(len(rows), np.int64)
+    np.maximum.at(last_by_entry, entries, frame_rows["last"])
+    shape = turn_shape(source.shape, source.track["orientation"])
+    for entry, group in itertools.groupby(frames.tolist(), lambda frame: int(entries[frame])):
+        wanted = {int(rows["packet"][frame]): frame for frame in group}
+        run = plan_run(rows[entry : last_by_entry[entry] + 1], entry, wanted, drop=False)
+        for _, frame in decode_run(PlainDecoder(source.track["codec"]), source.blob, run):
+            is_resized = (frame.height, frame.width) != shape
+            yield reformat(frame, shape, frame.format.name) if is_resized else frame
+
+
+def cut_sound(whole: audio.AudioTrack, blob: Blob, span: Timeline, spool: Spool) -> audio.AudioTrack | None:
+    """The sound during the span, after the run-up that a decoder needs. None if there is none then.
+
+    `whole` must have its start on the container's clock.
+    """
+    rate = whole["codec"]["rate"]
+    start_seconds = span.origin_seconds - whole["start"]  # after sample 0
+    end_seconds = start_seconds + span.duration_seconds
+    start_sample, stop_sample = round(start_seconds * rate), min(round(end_seconds * rate), whole["samples"])
+    if stop_sample <= max(start_sample, 0):
+        return None
+    all_rows = audio.packet_table(whole, blob).whole()
+    run_up_sample = start_sample - audio.RUN_UP_SECONDS * rate
+    first, last = np.searchsorted(all_rows["end"], [run_up_sample, stop_sample]).tolist()
+    first = max(0, first - audio.RUN_UP_PACKETS)
+    first_sample = max(0, int(all_rows["end"][first - 1])) if first else 0
+
+    rows = copy_packets(all_rows[first : last + 1], blob, spool)
+    rows["end"] -= first_sample
+    rows["pts"] -= first_sample
+    track = whole.copy()
+    track["start"] = first_sample / rate - start_seconds
+    track["samples"] = stop_sample - first_sample
+    track["table"] = store_array(spool, rows)
+    track["marks"] = rows["end"][::MARK_EVERY].tobytes()
+    return track
+
+
+def copy_packets(rows: NDArray[np.void], blob: Blob, spool: Spool) -> NDArray[np.void]:
+    """Returns their rows, with the new offsets."""
+    copied = rows.copy()
+    copied["offset"] = [spool.append(data)[0] for data in blob.read(extents(rows))]
+    return copied

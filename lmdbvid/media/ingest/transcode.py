@@ -1,0 +1,228 @@
+"""Encoding frames anew: laid out for random access, or without loss."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from fractions import Fraction
+from typing import Any, cast
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+from av.video.plane import VideoPlane
+from numpy.typing import NDArray
+
+from lmdbvid.errors import MediaError
+from lmdbvid.media.decode.decoder import make_packet, open_decoder
+from lmdbvid.media.pixels.reference import reformat
+from lmdbvid.media.track import Track, add_note
+from lmdbvid.storage.writing.spool import Spool
+
+from .encoders import DEFAULT_CODEC, DEFAULT_CRF, LOSSLESS, CodecChoice, lossy_setup, new_encoder
+from .indexer import Indexer
+from .thinning import describe_thinning
+from .timeline import Timeline, keep_only, thin
+from .tracks import describe_codec
+
+# FFmpeg's AVColorSpace and AVColorRange.
+_MATRIX_RGB = 0
+_MATRIX_UNSPECIFIED = 2
+_MATRIX_RESERVED = 3
+_MATRIX_BT601 = 6
+_RANGE_LIMITED = 1
+_RANGE_FULL = 2
+
+_FIELDS_BLENDED = (
+    "a video turns interlaced after its start, and transcoding blended the colours of those frames' fields; "
+    "pack it without --transcode to keep them"
+)
+
+
+@dataclass(frozen=True)
+class Transcode:
+    short_side: int | None = None
+    fps: float | None = None
+    crf: float = DEFAULT_CRF
+    codec: CodecChoice = DEFAULT_CODEC
+
+    def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
+        """The frames to keep, and their timeline."""
+        return thin(timeline, self.fps or timeline.fps)
+
+    def for_one_item(self) -> Transcode:
+        return _ItemTranscode(**asdict(self))
+
+
+@dataclass(frozen=True)
+class _ItemTranscode(Transcode):
+    """Streams with equally many frames match by index, so all keep those that the first of them keeps."""
+
+    kept_by_length: dict[int, NDArray[np.int64]] = field(default_factory=dict, compare=False)
+
+    def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
+        own, thinned = super().thin(timeline)
+        kept = self.kept_by_length.setdefault(timeline.num_frames, own)
+        if np.array_equal(kept, own):
+            return own, thinned
+        return kept, keep_only(timeline, kept, timeline.fps * len(kept) / timeline.num_frames)
+
+
+def shrink(shape: tuple[int, int], short_side: int | None, *, multiple: int = 1) -> tuple[int, int]:
+    """`shape` with its short side at most `short_side`, and a shrunk long side rounded to a `multiple`.
+
+    For 256, (720, 1280) scales to (256, 455.1). That gives 455, or 456 as a multiple of 2.
+    """
+    old_short, old_long = sorted(shape)
+    if short_side is None or old_short <= short_side:
+        return shape
+    if old_short == old_long:
+        return short_side, short_side
+    long_side = min(old_long, multiple * round(old_long * short_side / old_short / multiple))
+    height, width = shape
+    return (short_side, long_side) if height < width else (long_side, short_side)
+
+
+def encode_thinned(
+    frames: Iterable[av.VideoFrame], timeline: Timeline, spool: Spool, settings: Transcode
+) -> Track:
+    """Encode frames whose times are known beforehand, leaving out those beyond `settings.fps`."""
+    kept, thinned = settings.thin(timeline)
+    is_kept = np.zeros(timeline.num_frames, bool)
+    is_kept[kept] = True
+    kept_frames = itertools.compress(frames, is_kept[: kept[-1] + 1])
+    track = encode(kept_frames, Fraction(thinned.fps), lambda: thinned, spool, settings)
+    if thinned.num_frames < timeline.num_frames:
+        describe_thinning(track, timeline, is_kept)
+    return track
+
+
+def encode(
+    frames: Iterable[av.VideoFrame],
+    fps: Fraction,
+    get_timeline: Callable[[], Timeline],
+    spool: Spool,
+    settings: Transcode | None,
+) -> Track:
+    """Encode as `settings` say, or without loss if there are none. `get_timeline` is called at the end."""
+    encoder: _Encoder | None = None
+    for frame in frames:
+        if encoder is None:
+            encoder = _Encoder(frame, fps, spool, settings)
+        encoder.add(frame)
+    assert encoder  # sources without frames have raised
+    track = encoder.finish(get_timeline())
+    track["origin"] = "transcoded" if settings else "expanded"
+    return track
+
+
+class _Encoder:
+    """Decodes each packet again as it is made, since the frame table holds the decoded frames' hashes."""
+
+    def __init__(self, first: av.VideoFrame, fps: Fraction, spool: Spool, settings: Transcode | None) -> None:
+        self._lossless = settings is None
+        short_side = settings.short_side if settings else None
+        self._shape = shrink((first.height, first.width), short_side, multiple=2)
+        self._color_options: dict[str, Any] = {}  # for converting frames to the encoder's colours
+        self._num_frames = 0
+        self._num_packets = 0
+        self._num_blended_frames = 0
+        self._shrinks = self._shape != (first.height, first.width)
+
+        setup = LOSSLESS
+        if settings:
+            has_fields = first.interlaced_frame and not self._shrinks  # shrinking blends them, as in reading
+            setup = lossy_setup(settings.codec, settings.crf, self._shape, has_fields=has_fields)
+        self._context = context = new_encoder(setup, self._shape, fps)
+        if settings:
+            self._keep_color(first, allow_full_range=setup.has_full_range)
+        try:
+            context.open()
+        except av.FFmpegError:
+            raise MediaError(
+                f"it cannot be encoded at {context.width}x{context.height}; use --short-side"
+            ) from None
+        codec = describe_codec(context, context.codec.canonical_name)
+        codec["options"] = dict(setup.decoder_options)
+        self._indexer = Indexer(spool, codec)
+        self._decoder = open_decoder(codec)
+
+    def _keep_color(self, first: av.VideoFrame, *, allow_full_range: bool) -> None:
+        """YUV keeps its matrix and, if allowed, its range. Anything else becomes BT.601 of limited range."""
+        context, pixel_format = self._context, first.format
+        context.color_primaries = first.color_primaries
+        context.color_trc = first.color_trc
+        if pixel_format.is_rgb or pixel_format.has_palette or len(pixel_format.components) < 3:
+            context.colorspace = _MATRIX_BT601
+            context.color_range = _RANGE_LIMITED
+            self._color_options["dst_colorspace"] = "ITU601"
+        else:
+            has_yuv_matrix = first.colorspace not in (_MATRIX_RGB, _MATRIX_RESERVED)
+            is_full_range = first.color_range == _RANGE_FULL or pixel_format.name.startswith("yuvj")
+            context.colorspace = first.colorspace if has_yuv_matrix else _MATRIX_UNSPECIFIED
+            context.color_range = _RANGE_FULL if is_full_range and allow_full_range else _RANGE_LIMITED
+        self._color_options["dst_color_range"] = context.color_range
+
+    def add(self, frame: av.VideoFrame) -> None:
+        frame = self._convert(frame)
+        # The frame table holds the real times, and the source's frame types must not steer the encoder.
+        frame.pts = self._num_frames
+        frame.time_base = self._context.time_base
+        frame.pict_type = PictureType.NONE
+        self._num_frames += 1
+        self._index(self._context.encode(frame))
+
+    def _convert(self, frame: av.VideoFrame) -> av.VideoFrame:
+        pixel_format = str(self._context.pix_fmt)
+        if self._lossless:  # by way of the very RGB that reading the source would give
+            return reformat(reformat(frame, self._shape, "rgb24"), self._shape, pixel_format)
+        if frame.interlaced_frame and (self._shrinks or pixel_format == "yuv420p"):
+            frame = _as_progressive(self._scale(frame, (frame.height, frame.width), "yuv422p"))
+            if not self._shrinks:
+                self._num_blended_frames += 1
+        return self._scale(frame, self._shape, pixel_format)
+
+    def _scale(self, frame: av.VideoFrame, shape: tuple[int, int], pixel_format: str) -> av.VideoFrame:
+        options = dict(self._color_options)
+        adds_chroma_rows = pixel_format == "yuv422p" and frame.format.name in ("yuv420p", "yuvj420p")
+        if adds_chroma_rows and shape == (frame.height, frame.width):
+            options["interpolation"] = "POINT"  # repeat them, as reading does
+        return reformat(frame, shape, pixel_format, src_color_range=frame.color_range, **options)
+
+    def _index(self, packets: list[av.Packet[Any]]) -> None:
+        for packet in packets:
+            self._indexer.add_packet(packet)
+            numbered = make_packet(bytes(packet))
+            numbered.pts = self._num_packets
+            self._num_packets += 1
+            for frame in self._decoder.decode(numbered):
+                self._indexer.add_frame(frame)
+
+    def finish(self, timeline: Timeline) -> Track:
+        self._index(self._context.encode(None))
+        for frame in self._decoder.decode(None):
+            self._indexer.add_frame(frame)
+        track = self._indexer.finish(timeline, self._shape)
+        if track is None:
+            raise MediaError("its re-encoded frames do not decode the same way twice; please report this")
+        if self._shrinks:
+            track["shrunk"] = True
+        if self._num_blended_frames:
+            add_note(track, _FIELDS_BLENDED, self._num_blended_frames)
+        return track
+
+
+def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:
+    """A copy without the interlaced flag, which PyAV cannot clear. With it, each field is scaled apart."""
+    copy = av.VideoFrame(frame.width, frame.height, frame.format.name)
+    copy.colorspace = frame.colorspace
+    copy.color_range = frame.color_range
+    for source, target in zip(frame.planes, copy.planes, strict=True):
+        _plane_pixels(target)[:] = _plane_pixels(source)
+    return copy
+
+
+def _plane_pixels(plane: VideoPlane) -> NDArray[np.uint8]:
+    rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, plane.line_size)
+    return rows[:, : plane.width]

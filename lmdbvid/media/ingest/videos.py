@@ -1,0 +1,112 @@
+"""Tracks from the files that FFmpeg plays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
+
+from lmdbvid.errors import MediaError
+from lmdbvid.media.pixels.orientation import TRANSPOSE, turn_shape
+from lmdbvid.media.track import Track, add_notes
+from lmdbvid.storage.writing.spool import Spool
+
+from .indexer import Indexer
+from .playback import Excerpt, Playback
+from .transcode import Transcode, encode, encode_thinned
+
+_OTHER_TRACKS = "further video tracks were left out"
+_JOINS = "the clock restarts or jumps, and what follows was moved up to what came before"
+_RESIZED = "the picture changes size, and frames of another size are scaled to that of the first"
+_LOOKS_LIKE_DEPTH = (
+    "a video is grey of more than 8 bits, as depth is, but was packed as a picture; "
+    "to keep its values, use --raw NAME or Stream(..., raw=True)"
+)
+
+
+class IngestedVideo(NamedTuple):
+    track: Track
+    playback: Playback  # a finished pass over the whole file
+
+
+def ingest_video(
+    file: BinaryIO,
+    spool: Spool,
+    transcode: Transcode | None,
+    *,
+    keep_damaged: bool,
+    raw: bool = False,
+    excerpt: Excerpt | None = None,
+) -> IngestedVideo:
+    play = functools.partial(
+        Playback, file, keep_damaged=keep_damaged, tick=spool.tick, raw=raw, excerpt=excerpt
+    )
+    if transcode is None:
+        video = _copy(play, spool) or _encode(play, spool, None)
+    elif transcode.fps:
+        video = _encode_at_lower_rate(play, spool, transcode)
+    else:
+        video = _encode(play, spool, transcode)
+    _describe_source(video.track, video.playback)
+    add_notes(video.track, _notes_on(video.playback))
+    return video
+
+
+def _copy(play: Callable[[], Playback], spool: Spool) -> IngestedVideo | None:
+    """Keep the packets as they are. None, and nothing written, if they need their container to decode."""
+    size_before = spool.size
+    with play() as playback:
+        indexer = Indexer(spool, playback.codec)
+        for frame in playback.frames(on_packet=indexer.add_packet):
+            indexer.add_frame(frame)
+        track = indexer.finish(playback.timeline(), playback.stored_shape, playback.packet_stamps())
+    if track is None:
+        spool.size = size_before
+        return None
+    return IngestedVideo(track, playback)
+
+
+def _encode(play: Callable[[], Playback], spool: Spool, transcode: Transcode | None) -> IngestedVideo:
+    with play() as playback:
+        if playback.codec.get("hashes_values"):
+            raise MediaError(
+                "its packets do not decode without their container, as a raw stream's must; "
+                "convert it with ffmpeg -c:v ffv1"
+            )
+        track = encode(playback.frames(), playback.declared_fps, playback.timeline, spool, transcode)
+    return IngestedVideo(track, playback)
+
+
+def _encode_at_lower_rate(play: Callable[[], Playback], spool: Spool, transcode: Transcode) -> IngestedVideo:
+    """In two passes: frames are chosen by their times, which are final only after a whole decode."""
+    with play() as first_pass:
+        for _ in first_pass.frames():
+            pass
+    with play() as second_pass:
+        track = encode_thinned(second_pass.frames(), first_pass.timeline(), spool, transcode)
+    return IngestedVideo(track, first_pass)
+
+
+def _notes_on(playback: Playback) -> dict[str, int]:
+    return {
+        _OTHER_TRACKS: playback.num_other_streams,
+        _JOINS: len(playback.clock.shifts("video")),
+        _LOOKS_LIKE_DEPTH: playback.pixel_format.startswith("gray") and playback.deep and not playback.raw,
+        _RESIZED: playback.num_resized_frames,
+    }
+
+
+def _describe_source(track: Track, playback: Playback) -> None:
+    """Add what the packets do not say. Size and pixel aspect are recorded as they are displayed."""
+    track["height"], track["width"] = turn_shape((track["height"], track["width"]), playback.orientation)
+    aspect = playback.pixel_aspect
+    if playback.orientation & TRANSPOSE:
+        aspect = 1 / aspect
+    track["pixel_aspect"] = [aspect.numerator, aspect.denominator]
+    track["orientation"] = playback.orientation
+    track["container"] = playback.container_name
+    if playback.raw:
+        track["raw"] = playback.raw
+    else:
+        track["deep"] = playback.deep
+    track["damage"] = playback.damage

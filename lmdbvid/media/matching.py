@@ -1,0 +1,98 @@
+"""Which frames of an item's streams belong together.
+
+Streams with equally many frames match by index. A still goes with every frame. Others match by time: all
+begin together, and a frame goes with the one that is on screen in the other stream when it appears.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .track import Track, TrackReader, add_note
+
+_LENGTHS_DISAGREE = (
+    "streams last for different times, so they can be read only one by one; give frame files their rate with "
+    "Stream(fps=), or cut the longer with Stream(end=)"
+)
+_SIZES_DISAGREE = (
+    "the sizes of streams are no whole multiples of the smallest, so only a crop that resizes fits them all"
+)
+_STILL_IS_FIRST = (
+    "a still comes before a video among the streams, so spans, windows and arrays count one frame; "
+    "put the video first"
+)
+
+
+def is_still(track: Track) -> bool:
+    return track["frames"] == 1 and (track["kind"] == "images" or not track["fps"])
+
+
+def seconds_of(track: Track) -> float:
+    numerator, denominator = track["time_base"]
+    return track["duration"] * numerator / denominator
+
+
+def have_one_rate(one: Track, other: Track) -> bool:
+    return math.isclose(one["fps"], other["fps"], rel_tol=1e-4)
+
+
+def lengths_agree(one: Track, other: Track) -> bool:
+    """Whether the two can be read together.
+
+    Cut from the same 2.01 s, 25 fps may last 2.04 s and 30 fps 2.0 s: each can be off by one of its frames.
+    At one rate there is no such excuse, and the frame that one of them lacks may be any.
+    """
+    if one["frames"] == other["frames"] or is_still(one) or is_still(other):
+        return True
+    frame_seconds = [seconds_of(track) / track["frames"] for track in (one, other)]
+    slack_seconds = 0.9 * max(frame_seconds) if have_one_rate(one, other) else sum(frame_seconds)
+    return abs(seconds_of(one) - seconds_of(other)) < slack_seconds
+
+
+def matching_frames(lead: TrackReader, frames: NDArray[np.int64], other: TrackReader) -> NDArray[np.int64]:
+    """At 30 fps, frames 4, 5 and 6 go with frames 0, 1 and 1 of a stream at 6 fps."""
+    if lead.num_frames == other.num_frames:
+        return frames
+    if is_still(lead.track) or is_still(other.track):
+        return np.zeros_like(frames)
+    return other.frames_at(lead.seconds_of(frames.ravel())).reshape(frames.shape)
+
+
+def matching_span(lead: TrackReader, frames: range, other: TrackReader) -> range | None:
+    """The frames of `other` that are on screen during these, or None if it has none for some of them.
+
+    At 30 fps, frames 4 to 10 go with frames 0 to 2 at 6 fps, and with frames 8 to 21 at 60 fps.
+    """
+    if lead.num_frames == other.num_frames:
+        return frames
+    if is_still(lead.track) or is_still(other.track):
+        return range(other.num_frames)
+    if not lengths_agree(lead.track, other.track):
+        # Of two cameras at one rate, one may have stopped early.
+        is_covered = have_one_rate(lead.track, other.track) and frames.stop <= other.num_frames
+        return frames if is_covered else None
+    # A frame that appears just as the span ends is not in it.
+    last_seconds = lead.start_seconds(frames.stop) - 2 * other.tolerance_seconds
+    ends = np.array([lead.start_seconds(frames.start), lead.start_seconds(frames.stop - 1), last_seconds])
+    first, *lasts = other.frames_at(ends).tolist()
+    return range(first, max(lasts) + 1)
+
+
+def note_mismatches(tracks: Sequence[Track]) -> None:
+    """Say, on the first of an item's tracks, what keeps them from being read together."""
+    if len(tracks) < 2:
+        return
+    first = tracks[0]
+    moving = [track for track in tracks if not is_still(track)]
+    if moving and is_still(first):
+        add_note(first, _STILL_IS_FIRST)
+    if not all(lengths_agree(moving[0], track) for track in moving):
+        add_note(first, _LENGTHS_DISAGREE)
+    shapes = [(track["height"], track["width"]) for track in tracks if "raw" not in track]  # raw fits any
+    height, width = min(shapes, default=(1, 1))
+    if any(shape[0] % height or shape[1] % width for shape in shapes):
+        add_note(first, _SIZES_DISAGREE)

@@ -1,0 +1,1 @@
+"""Whatever reads a pack and writes: annotate, merge, unpack, verify."""

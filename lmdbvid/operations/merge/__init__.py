@@ -1,0 +1,1 @@
+"""`merge`: copying packs, or a part of them, into one."""

@@ -1,0 +1,1 @@
+"""Giving the files of a pack back, and making a pack of them again."""

@@ -1,0 +1,1 @@
+"""`annotate(update=True)`: changing some columns of some rows of a split."""

@@ -1,0 +1,1 @@
+"""The processes that decode and check media, and what they are asked to do."""

@@ -1,0 +1,1 @@
+"""Store, Video and splits. Imports nothing that writes."""

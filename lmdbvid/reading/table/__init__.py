@@ -1,0 +1,1 @@
+"""Rows as a table: for numpy, for Arrow, and for conditions in SQL."""

@@ -1,0 +1,116 @@
+"""A folder that holds one more stream for each item of another, under the same names."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lmdbvid.errors import InputError
+from lmdbvid.sources.folder import Folder
+from lmdbvid.sources.frame_files import is_image, natural_key, why_not_one_video
+from lmdbvid.sources.item import Item, Skipped
+
+from .name_index import NameIndex, may_be_media, name_of, without_scale
+
+_SCALED = "files were paired although their names differ by a scale, as 0001x4.png and 0001.png do"
+_IN_ORDER = "two folders of frames share no names but are equally long, and were paired in order"
+_HELD = "frames have no file in --stream {0}, and repeat the one before; the array `{0}_is_held` marks them"
+
+
+class Partner(NamedTuple):
+    media: str | list[str]
+    is_held: list[bool] | None = None  # by frame, if frames were paired one by one
+
+
+class ParallelFolder:
+    def __init__(self, stream: str, root: str, *, raw: bool, exclude: Sequence[str]) -> None:
+        self.stream, self._raw = stream, raw
+        self._folder = Folder(root, exclude=exclude)
+        self._index = NameIndex(entry.key for entry in self._folder if isinstance(entry, Item))
+
+    def partner(self, name: str, frames: list[str] | None, notes: Counter[str]) -> Partner:
+        """For the item of this name, which may be a folder of `frames`. Raises an InputError if none."""
+        files = [key for key in self._index.named(name) if may_be_media(key)]
+        folder = self._folder.path_of(name)
+        images = [key for key in self._index.in_folder(name) if is_image(folder, os.path.basename(key))]
+        if not files and not images:
+            found = self._index.with_scale(name) or self._index.named(without_scale(name))
+            files = [key for key in found if may_be_media(key)]
+            notes[_SCALED] += len(files) == 1
+        self._index.use(files)  # if they are ambiguous, the item's own reason names them
+        candidates = [*files, f"{name}/"] if images else files
+        if not candidates:
+            raise InputError(f"--stream {self.stream} has nothing of its name in {self._folder.location}")
+        if len(candidates) > 1:
+            raise self._ambiguous(candidates)
+        if files:
+            return Partner(self._folder.path_of(files[0]))
+        images.sort(key=natural_key)
+        if frames is not None:
+            return self._pair_frames(frames, images, notes)
+        return self._as_video(images)
+
+    def _as_video(self, images: list[str]) -> Partner:
+        self._index.use(images)
+        if reason := why_not_one_video([os.path.basename(key) for key in images]):
+            raise InputError(f"its folder in --stream {self.stream} is not one video: {reason}")
+        return Partner([self._folder.path_of(key) for key in images])
+
+    def _pair_frames(self, frames: list[str], images: list[str], notes: Counter[str]) -> Partner:
+        """With masks 0.png and 2.png, frames 0 to 3 get 0.png, 0.png, 2.png and 2.png."""
+        own = self._own_images(frames, images, notes)
+        if not own:
+            if len(images) != len(frames):
+                raise InputError(
+                    f"its {len(frames):,} frames share no name with the {len(images):,} in --stream "
+                    f"{self.stream}, such as {images[0]}; name them alike"
+                )
+            notes[_IN_ORDER] += 1
+            own = dict(enumerate(images))
+        self._index.use(own.values())
+        is_held = [number not in own for number in range(len(frames))]
+        if any(is_held) and not self._raw and not _is_slower_rate(list(own), len(frames)):
+            raise InputError(
+                f"--stream {self.stream} lacks its frame {os.path.basename(frames[is_held.index(True)])}; "
+                f"if those are masks for only some frames, pass --raw {self.stream}"
+            )
+        notes[_HELD.format(self.stream)] += sum(is_held)
+        files, latest = [], own[min(own)]
+        for number in range(len(frames)):
+            latest = own.get(number, latest)
+            files.append(self._folder.path_of(latest))
+        return Partner(files, is_held if self._raw or any(is_held) else None)
+
+    def _own_images(self, frames: list[str], images: list[str], notes: Counter[str]) -> dict[int, str]:
+        """By the numbers of the frames that have one."""
+        named, with_scale = defaultdict(list), defaultdict(list)
+        for key in images:
+            name = name_of(os.path.basename(key))
+            named[name].append(key)
+            with_scale[without_scale(name)].append(key)
+        own = {}
+        for number, frame in enumerate(frames):
+            name = name_of(os.path.basename(frame))
+            found = named.get(name) or with_scale.get(name) or named.get(without_scale(name), [])
+            if len(found) > 1:
+                raise self._ambiguous(found)
+            if found:
+                own[number] = found[0]
+                notes[_SCALED] += name not in named
+        return own
+
+    def _ambiguous(self, keys: list[str]) -> InputError:
+        return InputError(f"in --stream {self.stream}, both {keys[0]} and {keys[1]} fit it; move one away")
+
+    def unpaired(self) -> Iterator[Skipped]:
+        """Once every item has asked for its partner."""
+        for key in self._index.unused():
+            yield Skipped(f"{key} (--stream {self.stream})", "no item or frame was paired with it")
+
+
+def _is_slower_rate(numbers: list[int], num_frames: int) -> bool:
+    """Whether these are every n-th frame, or the first alone. Other gaps among pictures are lost files."""
+    step = numbers[1] if len(numbers) > 1 else num_frames
+    return numbers == list(range(0, num_frames, step))

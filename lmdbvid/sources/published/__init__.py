@@ -1,0 +1,1 @@
+"""Datasets in the layouts that they are published in: what `import` reads."""

@@ -1,0 +1,1 @@
+"""Getting at the bytes of a pack's files."""

@@ -1,0 +1,1 @@
+"""Packs at a URL."""

@@ -1,0 +1,1 @@
+"""Writing sealed files, and publishing them. Reading a pack imports none of this."""

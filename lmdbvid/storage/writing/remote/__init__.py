@@ -1,0 +1,1 @@
+"""Putting files and manifests into an object store."""

@@ -1,1 +1,0 @@
-"""Store and Video: storage and media together."""

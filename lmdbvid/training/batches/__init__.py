@@ -1,0 +1,1 @@
+"""The memory that samples are decoded into, and its way between processes."""

@@ -1,0 +1,1 @@
+"""From a row of a pack to a sample."""

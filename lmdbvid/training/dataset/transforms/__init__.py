@@ -1,0 +1,1 @@
+"""Running a dataset's `transform`."""

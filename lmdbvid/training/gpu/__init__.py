@@ -1,0 +1,1 @@
+"""Delivering batches to a GPU, and decoding there."""

@@ -1,0 +1,1 @@
+"""ClipLoader, and the threads and processes that work for it."""

@@ -1,0 +1,1 @@
+"""The order of an epoch, on any number of ranks."""

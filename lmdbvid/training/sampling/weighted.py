@@ -1,0 +1,124 @@
+"""Epochs in which groups have chosen shares: a mix of packs, or balanced classes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Dataset
+
+from lmdbvid import checks
+from lmdbvid.errors import InputError
+from lmdbvid.training.dataset.dataset import LMDBVideoDataset
+from lmdbvid.training.dataset.indexing import SeededIndex
+
+from .permutation import permute
+from .rows import values_by_index
+from .sampler import ResumableSampler
+from .tickets import Tickets, divide_epoch
+
+
+class WeightedSampler(ResumableSampler[int]):
+    """Gives each group its share of every epoch. A group repeats a sample only after using all of them.
+
+    A share that is not a whole number is rounded up in some epochs and down in others, so that it evens out.
+    The other arguments are those of `EpochSampler`.
+
+    Args:
+        by: "dataset" groups by the parts of a ConcatDataset, in constant memory. "label" groups by class,
+            and holds 4 bytes per row.
+        weights: The groups' shares, by part or by label. The default is equal shares.
+        num_samples: The length of an epoch over all ranks. The default is the dataset's.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        *,
+        by: Literal["dataset", "label"],
+        weights: Sequence[float] | None = None,
+        num_samples: int | None = None,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        # Rows are counted group after group. `_rows_by_group` turns that count into an index, if they differ.
+        self._rows_by_group: NDArray[Any] | None = None
+        if checks.choice("by", by, ("dataset", "label")) == "label":
+            labels = values_by_index(dataset, _labels)
+            group_ids, self._group_sizes = np.unique(labels, return_counts=True)
+            self._rows_by_group = np.argsort(labels, kind="stable").astype(np.min_scalar_type(len(labels)))
+        elif isinstance(dataset, ConcatDataset):
+            self._group_sizes = np.diff([0, *dataset.cumulative_sizes])
+            group_ids = np.arange(len(self._group_sizes))
+        else:
+            raise InputError("by='dataset' needs a torch.utils.data.ConcatDataset.")
+        self._group_starts = np.cumsum(self._group_sizes) - self._group_sizes
+        self._shares = _shares(weights, by, group_ids, self._group_sizes)
+        if num_samples is None:
+            size = int(self._group_sizes.sum())
+        else:
+            size = checks.whole("num_samples", num_samples)
+        self._latest_tickets: dict[tuple[int, int], Tickets] = {}  # one entry, by seed and epoch
+        super().__init__(size, shuffle=True, seed=seed, even=True, rank=rank, world_size=world_size)
+
+    def _tickets_of(self, epoch: int) -> Tickets:
+        tickets = self._latest_tickets.get((self.seed, epoch))
+        if tickets is None:
+            tickets = divide_epoch(self._shares, self.size, self.seed, epoch)
+            self._latest_tickets = {(self.seed, epoch): tickets}
+        return tickets
+
+    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[int]:
+        """Each position gets a shuffled ticket, and each group owns a range of the tickets.
+
+        A group's draws are counted on through the epochs, and each pass over its rows is shuffled anew. Say
+        a group of 25 rows owns tickets 10 to 39, so it has 30 draws per epoch. Ticket 17 of epoch 2 is then
+        its draw 2 * 30 + 7 = 67, which is place 17 of pass 2, since 67 = 2 * 25 + 17.
+        """
+        tickets = permute(positions, self.size, (self.seed, epoch))
+        edges, earlier_draws = self._tickets_of(epoch)
+        groups = np.searchsorted(edges, tickets, "right") - 1
+        group_sizes = self._group_sizes[groups]
+        draws = earlier_draws[groups] + tickets - edges[groups]
+        passes, places = np.divmod(draws, group_sizes)
+        pass_seeds = passes * len(self._group_sizes) + groups  # one for each pass of each group
+        indices = self._group_starts[groups] + permute(places, group_sizes, (self.seed,), pass_seeds)
+        if self._rows_by_group is not None:
+            indices = self._rows_by_group[indices]
+        # With the pass among its seeds, a row that comes twice in an epoch gets other frames and crops.
+        for index, pass_number in zip(indices.tolist(), passes.tolist(), strict=True):
+            yield SeededIndex(index, (self.seed, epoch, pass_number))
+
+
+def _shares(
+    weights: Sequence[float] | None, by: str, group_ids: NDArray[np.int64], group_sizes: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Each group's weight, or 0 for an empty group. A group's id is its label, or its part's number."""
+    if weights is None:
+        shares = np.ones(len(group_ids))
+    else:
+        too_few = group_ids.min() < 0 or group_ids.max() >= len(weights)
+        too_many = by == "dataset" and len(weights) > len(group_ids)  # a class, though, may have no rows
+        if too_few or too_many:
+            raise InputError(
+                f"There are {len(weights)} weights, for {by}s from {group_ids.min()} to {group_ids.max()}."
+            )
+        shares = np.asarray(weights, float)[group_ids]
+    all_finite = np.isfinite(shares).all()
+    shares[group_sizes == 0] = 0
+    if not (all_finite and shares.min() >= 0 and shares.max() > 0):
+        raise InputError(f"weights must be 0 or more, and not all 0, unlike {weights!r:.80}.")
+    return shares
+
+
+def _labels(dataset: Dataset[Any]) -> NDArray[np.int64]:
+    if isinstance(dataset, LMDBVideoDataset):
+        return np.concatenate([page["label"].copy() for page in dataset.row_pages()])
+    if hasattr(dataset, "targets"):
+        return np.asarray(dataset.targets, np.int64)
+    raise InputError(
+        f"by='label' needs an lmdbvid dataset, or one with `targets`, not {type(dataset).__name__}."
+    )

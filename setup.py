@@ -1,0 +1,29 @@
+"""The compiled core. Everything else about the package is in pyproject.toml."""
+
+import os
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from setuptools import Extension, setup
+
+CORE = Path("lmdbvid/media/core")
+
+core = Extension(
+    "lmdbvid.media.core._core",
+    sources=sorted(map(str, CORE.glob("*.c"))),
+    # Without fused multiply-adds, every processor works out the same filter weights.
+    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+    libraries=["dl", "m"],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],  # one build for Python 3.11 and later
+    py_limited_api=True,
+    optional=not os.environ.get("LMDBVID_REQUIRE_CORE"),  # without a compiler, the plain path reads
+)
+
+if __name__ == "__main__":
+    # A wheel takes all that is in the build folder: in a reused one, deleted modules and an old core too.
+    with tempfile.TemporaryDirectory() as build_folder:
+        options = {"build": {"build_base": build_folder}}
+        if not sysconfig.get_config_var("Py_GIL_DISABLED"):  # a free-threaded Python has no stable ABI
+            options["bdist_wheel"] = {"py_limited_api": "cp311"}
+        setup(ext_modules=[core], options=options)

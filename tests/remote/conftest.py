@@ -1,0 +1,78 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from lmdbvid import Item, annotate, pack
+from lmdbvid.storage.remote import filesystems, memory
+from tests.support.minio import environment, program, running
+from tests.support.relay import relaying
+from tests.support.web import serving
+from tools.sample_media import write_video
+
+
+@pytest.fixture(scope="session")
+def noisy_pack(tmp_path_factory):
+    """Six videos that are each too large to be fetched whole, and a split with captions and latents."""
+    root, rng = tmp_path_factory.mktemp("noisy"), np.random.default_rng(0)
+    videos = [
+        write_video(root / f"{n}.mp4", rng.integers(0, 256, (60, 96, 128, 3), np.uint8)) for n in range(6)
+    ]
+    items = [Item(video.name, video, n % 2) for n, video in enumerate(videos)]
+    path = pack(items, root / "pack", workers=1, progress=False).path
+    rows = [{"path": f"{n}.mp4", "text": f"clip {n}", "latent": np.full((99, 99), n)} for n in range(6)]
+    annotate(path, rows, split="clips")
+    return path
+
+
+@pytest.fixture
+def web(noisy_pack, tmp_path):
+    """It serves a copy of that pack as /pack."""
+    shutil.copytree(noisy_pack, tmp_path / "served" / "pack")
+    with serving(tmp_path / "served") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    if not program():
+        give_up = pytest.fail if os.environ.get("LMDBVID_REQUIRE_MINIO") else pytest.skip
+        give_up("needs MinIO: run `make .minio`")
+    with running(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def relay(minio, monkeypatch):
+    """The variables send every s3:// URL through it to MinIO, in child processes too."""
+    with relaying(minio.port) as relay:
+        for name, value in environment(relay.url).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(filesystems, "_file_systems", {})  # earlier clients have another relay's address
+        yield relay
+
+
+@pytest.fixture
+def bucket(minio, relay):
+    """The URL of an empty bucket."""
+    return minio.new_bucket()
+
+
+@pytest.fixture
+def s3_pack(noisy_pack, minio, bucket):
+    """The URL of a copy of `noisy_pack`."""
+    return minio.upload(noisy_pack, f"{bucket}/pack")
+
+
+@pytest.fixture(autouse=True)
+def forget(monkeypatch):
+    """Call it to empty the memory of this process, as if it were a new one."""
+
+    def forget():
+        monkeypatch.setattr(memory, "_memory", memory.Memory())
+
+    for name in ("LMDBVID_CACHE_DIR", "LMDBVID_CACHE_BYTES"):
+        monkeypatch.delenv(name, raising=False)
+    forget()
+    return forget

@@ -1,0 +1,21 @@
+"""A packing process whose decoder crashes, hangs or dawdles on certain keys."""
+
+import ctypes
+import faulthandler
+
+from lmdbvid.packing.workers import job, process
+
+
+def pack_item(item, settings, spool):
+    if "crash" in item.key:
+        faulthandler.disable()
+        ctypes.string_at(1)
+    if "hang" in item.key:
+        ctypes.PyDLL(None).sleep(1000)  # in C, and holding the GIL
+    if "slow" in item.key:
+        ctypes.CDLL(None).usleep(100_000)
+    return job.pack_item(item, settings, spool)
+
+
+def main():
+    process.main(pack_item)

@@ -1,0 +1,70 @@
+"""The page in a browser, and a server for it."""
+
+import contextlib
+import threading
+
+from lmdbvid.viewer.server import Server
+from tests.support.commands import until
+
+MARKUP = "<img src=x onerror=\"document.title='owned'\">"
+
+
+@contextlib.contextmanager
+def viewing(pack):
+    """The page's URL."""
+    with Server(pack, 0) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server.url
+        finally:
+            server.shutdown()
+
+
+class Page:
+    """It finds an element and uses it in one script, since the page may replace it at any time."""
+
+    def __init__(self, browser):
+        self.browser, self.open, self.run = browser, browser.get, browser.execute_script
+
+    def texts(self, selector):
+        """Of the elements that are not hidden."""
+        script = """return [...document.querySelectorAll(arguments[0])]
+            .filter(e => !e.closest('[hidden], dialog:not([open]), [aria-busy=true]'))
+            .map(e => e.textContent)"""
+        return self.run(script, selector)
+
+    def expect(self, selector, texts):
+        with contextlib.suppress(AssertionError):  # the next line says more
+            until(lambda: self.texts(selector) == texts)
+        assert self.texts(selector) == texts, self.texts(selector)
+
+    def bars(self, column, counts):
+        self.expect(
+            f"[data-column={column}] .bar span", [str(part) for bar in counts.items() for part in bar]
+        )
+
+    def click(self, selector, text=""):
+        script = """const found = [...document.querySelectorAll(arguments[0])].find(e =>
+            e.textContent.includes(arguments[1]) && !e.closest(':disabled, [hidden], [aria-busy=true]'));
+            found?.click();
+            return Boolean(found)"""
+        until(lambda: self.run(script, selector, text))
+
+    def choose(self, select, text):
+        script = """const select = document.getElementById(arguments[0]);
+            const option = [...select.options].find(option => option.text === arguments[1]);
+            if (option) { select.value = option.value; select.dispatchEvent(new Event('change')); }
+            return Boolean(option)"""
+        until(lambda: self.run(script, select, text))
+
+    def type(self, selector, text):
+        field = self.browser.find_element("css selector", selector)
+        self.run("arguments[0].focus(); arguments[0].select()", field)
+        field.send_keys(text)
+
+    def press(self, keys):
+        self.browser.switch_to.active_element.send_keys(keys)
+
+    @property
+    def query(self):
+        return self.browser.current_url.partition("?")[2]

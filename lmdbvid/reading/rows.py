@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.storage.paging import walk_pages
 from lmdbvid.storage.snapshot import Snapshot
 
 from .item import StoredItem
@@ -41,16 +42,8 @@ class RowTable(ABC):
     def page_from(self, row: int) -> NDArray[np.void]:
         """The columns of this row, and of those after it on its page."""
 
-    @abstractmethod
-    def items_from(self, row: int) -> Sequence[int]:
-        """The numbers of the items that the rows of `page_from` point at."""
-
     def pages(self) -> Iterator[NDArray[np.void]]:
-        row = 0
-        while row < len(self):
-            page = self.page_from(row)
-            yield page
-            row += len(page)
+        return walk_pages(self.page_from, len(self))
 
 
 class ItemRows(RowTable):
@@ -66,13 +59,7 @@ class ItemRows(RowTable):
         return Video(item, Excerpt(), item.label, class_name(item.label, self.classes))
 
     def page_from(self, row: int) -> NDArray[np.void]:
-        _, page = self.snapshot.page_from(row)
-        return page
-
-    def items_from(self, row: int) -> Sequence[int]:
-        numbers, _ = self.snapshot.page_from(row)
-        items: list[int] = numbers.tolist()
-        return items
+        return self.snapshot.page_from(row)
 
 
 class SplitRows(RowTable):
@@ -105,10 +92,6 @@ class SplitRows(RowTable):
 
     def page_from(self, row: int) -> NDArray[np.void]:
         return self.table.page_from(row)
-
-    def items_from(self, row: int) -> Sequence[int]:
-        items: list[int] = self.page_from(row)["item"].tolist()
-        return items
 
     def rows_of_item(self, item: int) -> list[int]:
         _, positions = self.table.positions_of_items(np.array([item]))

@@ -110,7 +110,7 @@ def summary_and_skipped(snapshot: Snapshot) -> tuple[dict[str, Any], SkipList]:
         totals.file_bytes += file.catalogue.source.size()
         end += len(file.table("items"))
         while row < len(snapshot) and snapshot.items.position(row) < end:
-            _, page = snapshot.page_from(row)
+            page = snapshot.page_from(row)
             totals.add(page)
             row += len(page)
     return _summary(snapshot, totals, num_skipped=sum(1 for _ in skipped)), skipped

@@ -22,6 +22,15 @@ def runs_of(values: NDArray[Any]) -> Iterator[tuple[int, slice]]:
         yield value, slice(start, stop)
 
 
+def walk_pages(page_from: Callable[[int], NDArray[np.void]], num_rows: int) -> Iterator[NDArray[np.void]]:
+    """Every page in turn. Their lengths differ where rows are left out, and where a file ends."""
+    row = 0
+    while row < num_rows:
+        page = page_from(row)
+        yield page
+        row += len(page)
+
+
 def search_sorted(
     read_page: Callable[[int], NDArray[Any]], page_rows: int, num_rows: int, wanted: NDArray[np.int64]
 ) -> NDArray[np.int64]:

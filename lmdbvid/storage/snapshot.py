@@ -27,6 +27,7 @@ from .files.local import LocalFolder
 from .format import loads
 from .locations import Location, open_folder
 from .manifest import Manifest, Part, load, new, part_of_splits
+from .paging import walk_pages
 from .skipped import SkipList
 from .split_table import SplitTable, unchanged
 from .tables import PackFile, StoredBlob, Table
@@ -246,15 +247,12 @@ class Snapshot:
         yield from map(self.key_of, self.items.left_out())
 
     def pages(self) -> Iterator[NDArray[np.void]]:
-        row = 0
-        while row < len(self):
-            _, page = self.page_from(row)
-            yield page
-            row += len(page)
+        return walk_pages(self.page_from, len(self))
 
-    def page_from(self, row: int) -> tuple[NDArray[np.int64], NDArray[np.void]]:
-        """The numbers and the columns of the item in this row, and of those after it on its page."""
-        return self.items.page_from(row, self._stored_page_from)
+    def page_from(self, row: int) -> NDArray[np.void]:
+        """The columns of the item in this row, and of those after it on its page."""
+        _, page = self.items.page_from(row, self._stored_page_from)
+        return page
 
     def _stored_page_from(self, number: int) -> NDArray[np.void]:
         table, number = self._locate(number)

@@ -15,6 +15,7 @@ from .columns.column import Column, ColumnInfo
 from .columns.files import ColumnFiles
 from .columns.subset import Subset, SubsetInfo
 from .manifest import SPLIT_PREFIX, UNMATCHED_PREFIX
+from .paging import walk_pages
 from .tables import PackFile, Table
 
 Positions = NDArray[np.int64]
@@ -118,11 +119,7 @@ class SplitTable:
         return self._relabelled(*self.subset.page_from(row, self.stored.page_from))
 
     def pages(self) -> Iterator[NDArray[np.void]]:
-        row = 0
-        while row < len(self):
-            page = self.page_from(row)
-            yield page
-            row += len(page)
+        return walk_pages(self.page_from, len(self))
 
     def take(self, positions: Positions) -> NDArray[np.void]:
         """The fixed columns: those of `format.SPLIT_ROW`."""

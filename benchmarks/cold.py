@@ -23,7 +23,7 @@ from benchmarks.support.races import read
 from benchmarks.support.workloads import WORKLOADS, Request, unpacked
 from lmdbvid.media.decode import parking
 from lmdbvid.media.decode.plan import plan_clips
-from tools.report import table
+from tools.support.report import table
 
 
 def evict(path: Path) -> None:

@@ -30,8 +30,8 @@ from lmdbvid.packing.workers.job import pack_item
 from lmdbvid.storage.blob import checksum
 from lmdbvid.storage.format import dumps, loads
 from lmdbvid.storage.writing.spool import Spool
-from tools.report import table
 from tools.sample_media import panning, write_video
+from tools.support.report import table
 
 FOLDER = WORK / "curate"
 SPLIT = "clips"

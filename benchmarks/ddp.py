@@ -25,8 +25,8 @@ from benchmarks.support.common import WORK, figure, publish_measured, save
 from benchmarks.support.loose import LooseFiles, repeated
 from benchmarks.support.meter import Usage, peak, watch
 from lmdbvid import Clip, ClipLoader, EpochSampler, LMDBVideoDataset, RandomResizedCrop, Store, pack, unpack
-from tools.report import table
 from tools.sample_media import make_dataset
+from tools.support.report import table
 
 LOADERS = {
     "clip": "ClipLoader",

@@ -20,7 +20,7 @@ from PIL import Image
 
 from benchmarks.support.common import parser, publish_measured
 from lmdbvid import Item, Store, annotate, merge, pack
-from tools.report import table
+from tools.support.report import table
 
 MAX_RATIO = 15
 REPEATS = 3

@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from benchmarks.support.common import WORK, parser, publish_measured
 from benchmarks.support.meter import Meter
 from benchmarks.support.workloads import WORKLOADS
-from tools.report import table
+from tools.support.report import table
 
 Files = list[Path]
 

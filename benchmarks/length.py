@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.support.common import WORK, interleave, parser, publish_measured
 from lmdbvid import Item, Segments, Store, pack
-from tools.report import table
 from tools.sample_media import loop_video, panning, write_video
+from tools.support.report import table
 
 
 def main() -> None:

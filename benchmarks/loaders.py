@@ -25,7 +25,7 @@ from benchmarks.support.loose import LooseFiles, repeated
 from benchmarks.support.workloads import WORKLOADS, Workload, unpacked
 from lmdbvid import ClipLoader, Store
 from lmdbvid.media import core
-from tools.report import table
+from tools.support.report import table
 
 WARM = 4  # batches that a loader may have prepared before it is asked
 SPY, SPY_RATE, SPY_SECONDS = Path(sys.executable).with_name("py-spy"), 500, 8

@@ -39,8 +39,8 @@ from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Store, Win
 from lmdbvid.media.decode import parking
 from lmdbvid.packing.workers.job import pack_item
 from lmdbvid.storage.writing.spool import Spool
-from tools.report import table
 from tools.sample_media import loop_video, panning, scene, write_video
+from tools.support.report import table
 
 FOLDER = WORK / "memory"
 PUBLISHED = Path(__file__).with_suffix(".json")

@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.support.common import WORK, parser, publish_measured
 from benchmarks.support.workloads import WORKLOADS
 from lmdbvid import Item, pack
-from tools.report import table
+from tools.support.report import table
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, float]:

@@ -22,17 +22,16 @@ import torch
 import xxhash
 from torch.utils.data import DataLoader
 
-from benchmarks.shards import sharded_pack
 from benchmarks.support import peers, remote_peers
 from benchmarks.support.common import WORK, interleave, parser, publish_measured
 from benchmarks.support.workloads import WORKLOADS, unpacked
 from lmdbvid import ClipLoader, Item, LMDBVideoDataset, Segments, Store, pack
 from lmdbvid.training.loader.remote import SAMPLES_AHEAD
-from tests.support import minio
-from tests.support.multiply import multiplied
-from tests.support.relay import Relay, relaying
-from tools.report import table
 from tools.sample_media import loop_video
+from tools.support import minio
+from tools.support.multiply import multiplied, sharded_pack
+from tools.support.relay import Relay, relaying
+from tools.support.report import table
 
 DENSE = WORKLOADS["dense"]
 BATCH = 16

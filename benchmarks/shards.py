@@ -2,55 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import resource
 import shutil
 import time
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
-from PIL import Image
 
 from benchmarks.support.common import WORK, parser, publish_measured
 from benchmarks.support.meter import Meter, watch
-from lmdbvid import Item, Store, finish, pack
-from lmdbvid.packing.shards import ShardPlan
-from lmdbvid.packing.workers.job import pack_item
-from lmdbvid.storage.writing.spool import Spool
-from tools.report import table
+from lmdbvid import Store
+from tools.support.multiply import sharded_pack
+from tools.support.report import table
 
 READS = 20_000
-
-
-def _in_this_process(items: Any, results: Any, *, settings: Any, **_: Any) -> None:
-    for item in items:
-        packed = pack_item(item, settings, spool := Spool(io.BytesIO()))
-        results.add(item.key, packed, [spool.fetch(0, spool.size)])
-
-
-def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
-    """Tiny images whose pixels are their number. To be quick, its parts share a process and a listing."""
-    files = []
-    for value in range(256):
-        Image.new("L", (8, 8), value).save(file := io.BytesIO(), "BMP")
-        files.append(file.getvalue())
-    items = [Item(f"{n:09d}", files[n % 256], f"class{n % 400}") for n in range(shards * each)]
-    plans: list[ShardPlan] = []
-
-    def shared_plan(*arguments: Any) -> ShardPlan:
-        if not plans:
-            plans.append(ShardPlan(*arguments))
-        return plans[0]
-
-    with (
-        mock.patch("lmdbvid.packing.pack_items.pack_in_workers", _in_this_process),
-        mock.patch("lmdbvid.packing.shards.ShardPlan", shared_plan),
-    ):
-        for number in range(shards):
-            pack(items, path, part=f"{number}/{shards}")
-    return finish(path).path
 
 
 def read(path: Path) -> list[Any]:

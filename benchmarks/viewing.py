@@ -16,8 +16,8 @@ from benchmarks.support.common import parser, publish_measured
 from benchmarks.support.meter import peak, watch
 from lmdbvid import Store
 from lmdbvid.viewer.queries import Queries
-from tests.support.web import serving
-from tools.report import table
+from tools.support.report import table
+from tools.support.web import serving
 
 DELAY_SECONDS = 0.02
 

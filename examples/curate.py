@@ -1,6 +1,6 @@
 """From long videos to training on cached latents: scenes, scores, captions, a filter, latents, buckets.
 
-pip install "lmdbvid[table]" scenedetect
+pip install lmdbvid scenedetect
 python examples/curate.py work/
 
 It makes its own videos. The scorer, the captioner and the VAE are tiny stand-ins for your models.

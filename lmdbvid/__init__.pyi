@@ -12,7 +12,6 @@ from .operations.remove import remove as remove
 from .operations.select import select as select
 from .operations.unpack.unpack import unpack as unpack
 from .operations.verify import verify as verify
-from .packing.pack import import_lmdb as import_lmdb
 from .packing.pack import pack as pack
 from .reading.store import Store as Store
 from .reading.video import Video as Video

@@ -14,8 +14,8 @@ from lmdbvid.media.decode import parking
 from lmdbvid.media.decode.compiled import CompiledDecoder
 from lmdbvid.media.decode.plain import PlainDecoder
 from lmdbvid.storage.writing.spool import Spool
-from tests.support import minio
-from tests.support.media import CORPUS, encode, plain_decode
+from tools.support import minio
+from tools.support.media import CORPUS, encode, plain_decode
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -14,9 +14,9 @@ import pytest
 import lmdbvid
 from lmdbvid.cli import main
 from lmdbvid.reading.split import Split
-from tests.support.commands import ROOT, cli, python
-from tests.support.media import image_bytes, write
 from tools.sample_media import make_dataset
+from tools.support.commands import ROOT, cli, python
+from tools.support.media import image_bytes, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -56,7 +56,7 @@ def test_the_code_runs(page, inputs, tmp_path, monkeypatch):
     python("-c", "\n".join(code for kind, code in blocks if kind == "python"), cwd=os.getcwd())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         path = page.parent / target if target else page

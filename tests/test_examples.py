@@ -20,7 +20,7 @@ from examples import (
 )
 from lmdbvid import LMDBVideoDataset, Store, annotate, import_dataset, pack
 from tests.sources.test_lerobot import TOP, make_dataset
-from tests.support.media import encode, image_bytes, picture, plain_decode, write
+from tools.support.media import encode, image_bytes, picture, plain_decode, write
 
 
 def test_open_sora(tmp_path):

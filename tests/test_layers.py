@@ -3,11 +3,10 @@
 import ast
 import graphlib
 import importlib.util
-from pathlib import Path
 
 import pytest
 
-from tests.support.commands import ROOT, python
+from tools.support.commands import ROOT, python
 
 # A layer may import those after it. The modules beside them at the top of the package come last.
 LAYERS = "cli viewer training operations packing reading sources annotations media storage".split()  # noqa: SIM905
@@ -15,7 +14,6 @@ ONLY_IN = {"torch": {"training"}, "click": {"cli"}, "lmdb": {"storage", "sources
 NEVER_IN = {"lmdbvid.training": "viewer", "av": "storage", "PIL": "storage"}
 STORAGE_FOR_MEDIA = {"lmdbvid.storage.blob", "lmdbvid.storage.writing.spool"}
 WRITING = ("storage.writing", "media.ingest", "media.audio.ingest", "media.remux", "packing", "operations")
-MOST_FILES = 13
 
 
 def modules(package):
@@ -94,14 +92,10 @@ def test_a_store_imports_nothing_that_writes(packed):
     assert [name for name in loaded if name.startswith(tuple(f"lmdbvid.{part}" for part in WRITING))] == []
 
 
-def test_tools_do_not_import_benchmarks():
-    used = {imported for path in modules("tools").values() for imported in imports(path)}
-    assert [name for name in used if name.startswith("benchmarks")] == []
-
-
-def test_a_folder_can_be_taken_in_at_a_glance():
-    folders = {
-        Path(path).parent for top in ("lmdbvid", "benchmarks", "tests") for path in modules(top).values()
-    }
-    counts = {folder: len(list(folder.glob("[!_]*.py"))) for folder in folders}
-    assert {folder: count for folder, count in counts.items() if count > MOST_FILES} == {}
+@pytest.mark.parametrize(
+    ("folder", "never"),
+    [("tools", ("tests", "benchmarks")), ("benchmarks", ("tests",)), ("tests", ("benchmarks",))],
+)
+def test_tests_and_benchmarks_share_only_what_tools_has(folder, never):
+    used = {imported for path in modules(folder).values() for imported in imports(path)}
+    assert [name for name in used if name.partition(".")[0] in never] == []

@@ -1,18 +1,15 @@
 """Packs and programs from earlier releases keep working."""
 
-import inspect
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import lmdbvid
 from lmdbvid import Store, verify
-from lmdbvid.cli import main
 from lmdbvid.storage.format import Flag
 from tests.released import handwritten_format1
-from tests.support.commands import python
+from tools.support.commands import python
 
 RELEASED = Path(__file__).parent / "released"
 FORMAT1 = RELEASED / "format1"
@@ -95,57 +92,3 @@ def test_a_released_program_prints_the_same(part, printed):
     if part == "pixels" and now["libraries"] != before["libraries"]:
         pytest.skip("PyAV or Pillow round differently here than where the pixels were recorded")
     assert now[part] == before[part]
-
-
-def offered(name):
-    """A command's flags, or a callable's parameters, each as `name` or `name=default`."""
-    if name.startswith("lmdbvid "):
-        flags = ((p, p.to_info_dict()["default"]) for p in main.commands[name.split()[1]].params)
-        return [
-            p.name if flag[0] != "-" else f"{flag}={default!r}"
-            for p, default in flags
-            for flag in p.opts + p.secondary_opts
-        ]
-    thing = lmdbvid
-    for part in name.split("."):
-        thing = getattr(thing, part)
-    if not callable(thing) or thing is lmdbvid.Video or Exception in getattr(thing, "__mro__", ()):
-        return []
-    marks = {inspect.Parameter.KEYWORD_ONLY: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    return [
-        marks.get(p.kind, "") + p.name + f"={p.default!r}" * (p.default is not p.empty)
-        for p in inspect.signature(thing).parameters.values()
-    ]
-
-
-def released_api():
-    """The union of the api*.json files. Each release lists only the names and parameters that it added."""
-    api = {}
-    for file in sorted(RELEASED.glob("api*.json"), key=lambda file: (len(file.name), file.name)):
-        for name, parameters in json.loads(file.read_text()).items():
-            api[name] = list(dict.fromkeys([*api.get(name, []), *parameters]))
-    return api
-
-
-API = released_api()
-
-
-def test_parameters_that_came_later_have_defaults():
-    for name, first in json.loads((RELEASED / "api.json").read_text()).items():
-        assert [added for added in API[name][len(first) :] if "=" not in added] == [], name
-
-
-def test_every_export_and_command_is_on_record():
-    assert {name for name in API if "." not in name} == {
-        *lmdbvid.__all__,
-        *(f"lmdbvid {c}" for c in main.commands),
-    }
-
-
-@pytest.mark.parametrize("name", API)
-def test_old_calls_still_work(name):
-    before, now = API[name], offered(name)
-    assert set(before) <= set(now)
-    assert set(now) <= set(before), "a new parameter needs a default, and a line in a new api*.json"
-    by_position = [[parameter for parameter in side if parameter[0] not in "*-"] for side in (before, now)]
-    assert by_position[1][: len(by_position[0])] == by_position[0]

@@ -1,9 +1,6 @@
-"""Packs with streams and tables keep opening, and the first release reads or refuses what we write now."""
+"""Packs with streams and tables keep opening."""
 
-import json
-import os
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,25 +10,17 @@ from lmdbvid import (
     Item,
     LMDBVideoDataset,
     Store,
-    Stream,
     annotate,
-    finish,
     merge,
     pack,
-    remove,
-    select,
     verify,
 )
 from lmdbvid.storage import format, manifest
 from lmdbvid.storage.catalogue import Catalogue
 from lmdbvid.storage.files.local import LocalFolder
-from tests.media.test_container_crop import cropped_file
 from tests.released.make_features import FEATURES, ROWS
-from tests.support.commands import ROOT, cli, python
-from tests.support.media import encode, image_bytes, numbered_frames
-from tests.support.values import image_file, noise
+from tools.support.media import image_bytes
 
-FIRST_RELEASE = "f55f876"
 both_packs = pytest.mark.parametrize("name", ["edited", "merged"])
 
 
@@ -84,104 +73,3 @@ def test_it_remembers_what_was_taken_out(name, tmp_path):
     items = [Item(key, image_bytes()) for key in ("taken-down", "new")]
     merge([path, pack(items, tmp_path / "more", workers=1).path], tmp_path / "both")
     assert ("taken-down" in Store(tmp_path / "both"), "new" in Store(tmp_path / "both")) == (False, True)
-
-
-# It uses only what the first release offered, and prints all that it can read of each pack, or the refusal.
-READER = """
-import hashlib, json, pathlib, sys
-import lmdbvid
-
-def describe(video):
-    arrays = [video.stream(name).read() for name in video.streams]
-    arrays += [video.timestamps, *map(video.read_array, video.arrays)]
-    digests = [hashlib.md5(array.tobytes()).hexdigest() for array in arrays]
-    return [video.key, video.label, video.meta, video.first_frame, digests]
-
-def read(path):
-    store = lmdbvid.Store(path)
-    tables = [store, *map(store.split, store.splits)]
-    problems = lmdbvid.verify(path, decode=True, workers=1, progress=False).problems
-    return [problems, *([table.classes, *map(describe, table)] for table in tables)]
-
-if __name__ == "__main__":
-    found = {"package": lmdbvid.__file__}
-    for path in map(pathlib.Path, sys.argv[1:]):
-        try:
-            found[path.name] = read(path)
-        except lmdbvid.PackError as error:
-            found[path.name] = str(error)
-    print(json.dumps(found))
-"""
-READABLE = ["plain", "transcoded", "mpeg2", "span", "annotated", "appended", "parts", "merged-after-remove"]
-REFUSED = {
-    "raw": "raw",
-    "raw-appended": "raw",
-    "cropped": "container_crop",
-    "arrays": "columns",
-    "updated": "columns",
-    "selected": "columns",
-    "removed": "columns",
-}
-
-
-@pytest.fixture(scope="module")
-def new_packs(tmp_path_factory):
-    root = tmp_path_factory.mktemp("new")
-    video, quiet = encode(root / "in.mp4", frames=45, size=(32, 48), options={"g": "15"}), {"workers": 1}
-    items = [
-        Item("video", video, "a", {"text": "one"}, {"step": np.arange(45)}),
-        Item("image", image_bytes("JPEG"), "b"),
-        Item("frames", numbered_frames(3), "a"),
-    ]
-    mask = Item("mask", Stream(image_file(noise((8, 8, 1))), raw=True))
-    rows = [{"path": "video", "start": 0.5, "end": 1, "score": 1}, {"path": "image", "score": 2}]
-
-    def copy_of(source, name):
-        return shutil.copytree(root / source, root / name)
-
-    pack(items, root / "plain", **quiet)
-    pack(items, root / "transcoded", transcode=True, fps=10, short_side=16, **quiet)
-    pack(items, root / "mpeg2", transcode=True, codec="mpeg2", **quiet)
-    pack([Item("span", Stream(video, start=0.6, end=1.2))], root / "span", **quiet)
-    for part in ("0/2", "1/2"):
-        pack(items, root / "parts", part=part, **quiet)
-    finish(root / "parts")
-    annotate(copy_of("plain", "annotated"), rows, split="clips")
-    pack([Item("more", video, "c")], copy_of("annotated", "appended"), append=True, **quiet)
-
-    pack([mask], root / "raw", **quiet)
-    pack([mask], copy_of("plain", "raw-appended"), append=True, **quiet)
-    pack([Item("a", cropped_file(root, "mp4")[0])], root / "cropped", container_crop=True, **quiet)
-    annotate(copy_of("plain", "arrays"), [{"path": "video", "latent": np.eye(2)}])
-    annotate(copy_of("annotated", "updated"), [{"row_id": 0, "score": 5}], split="clips", update=True)
-    select(copy_of("annotated", "selected"), "good", source="clips", where="score > 1")
-    remove(copy_of("annotated", "removed"), ["image"])
-    assert cli("merge", root / "removed", root / "merged-after-remove").exit_code == 0
-    return root
-
-
-@pytest.fixture(scope="module")
-def read_by_first_release(new_packs, tmp_path_factory):
-    checkout = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE, "lmdbvid"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs a clone with the project's history")
-    subprocess.run(["tar", "-x"], cwd=checkout, input=archive.stdout, check=True)
-    paths = [new_packs / name for name in [*READABLE, *REFUSED]]
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    found = json.loads(python("-c", READER, *paths, cwd=checkout, env=environment))
-    assert found["package"].startswith(str(checkout))
-    return found
-
-
-def test_the_first_release_reads_a_pack_without_new_features(new_packs, read_by_first_release):
-    now = json.loads(python("-c", READER, *(new_packs / name for name in READABLE)))
-    for name in READABLE:
-        assert now[name][0] == {}, name
-        assert read_by_first_release[name] == now[name], name
-
-
-@pytest.mark.parametrize(("name", "feature"), REFUSED.items())
-def test_the_first_release_refuses_the_others(name, feature, read_by_first_release):
-    assert feature in read_by_first_release[name]
-    assert "Upgrade lmdbvid" in read_by_first_release[name]

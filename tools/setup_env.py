@@ -9,7 +9,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-DEVELOPMENT = ["torch==2.13.0", "--editable", f"{ROOT}[dev,dask,heic,jxl,remote,table]"]
+DEVELOPMENT = ["torch==2.13.0", "--editable", f"{ROOT}[dev,dask,heic,jxl,remote]"]
 PEERS = [
     "setuptools>=77",
     "--requirement",

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lmdbvid.media.decode import parking
-from tools.report import DOCS, publish
+from tools.support.report import DOCS, publish
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = Path(os.environ.get("LMDBVID_BENCH", ROOT / "build" / "bench"))

@@ -6,7 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
 from lmdbvid.media.decode import compiled
-from tools.report import table
+from tools.support.report import table
 
 from . import common
 from .contenders import DECODER, OURS

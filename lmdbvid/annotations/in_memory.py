@@ -101,10 +101,8 @@ def _pandas_values(column: Any) -> list[Any]:
 
 
 def _arrow_rows(source: Any) -> Iterator[dict[str, Any]]:
-    try:
-        import pyarrow
-    except ImportError:
-        raise InputError("it is Arrow data, which needs the extra: pip install 'lmdbvid[table]'") from None
+    import pyarrow
+
     try:
         batches = pyarrow.RecordBatchReader.from_stream(source)
     except pyarrow.ArrowInvalid as error:

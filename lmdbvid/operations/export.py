@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from lmdbvid.annotations.formats.formulas import escape_formula
 from lmdbvid.errors import InputError
 from lmdbvid.reading.store import Store, training_rows
-from lmdbvid.reading.table.arrow import pa
 from lmdbvid.reading.table.cells import as_csv_text, as_json_value
 from lmdbvid.reading.table.query import Query
 from lmdbvid.storage.remote.urls import require_local

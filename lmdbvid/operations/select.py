@@ -54,7 +54,7 @@ def select(
 
 
 def _select(transaction: PackTransaction, name: str, source: str | None, where: str) -> SelectReport:
-    from lmdbvid.reading.table.condition import matching_rows  # it needs the extra
+    from lmdbvid.reading.table.condition import matching_rows  # it imports DuckDB
 
     pack = transaction.read()
     if source is None and DEFAULT_SPLIT in pack.manifest["splits"]:

@@ -1,11 +1,11 @@
-"""`pack` and `import_lmdb`: checking their arguments, and choosing where the packing runs."""
+"""`pack`: checking its arguments, and choosing where the packing runs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, get_args
+from typing import get_args
 
 from lmdbvid import checks
 from lmdbvid.annotations.classes import Classes, class_list
@@ -16,7 +16,6 @@ from lmdbvid.media.ingest.encoders import DEFAULT_CODEC, DEFAULT_CRF, CodecChoic
 from lmdbvid.media.ingest.ingester import Settings
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.sources.item import Item, Skipped
-from lmdbvid.sources.legacy import LegacyLMDB
 from lmdbvid.sources.paired.folder import Pairing
 from lmdbvid.sources.selection import Selection
 from lmdbvid.storage.files import paths
@@ -177,28 +176,3 @@ def _transcode_settings(
     if codec is not None and codec not in get_args(CodecChoice):
         raise InputError(f"codec must be 'h264' or 'mpeg2', not {codec!r}.")
     return Transcode(short_side, fps, crf, codec or DEFAULT_CODEC)
-
-
-def import_lmdb(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    frame_folders: bool = False,
-    **options: Any,
-) -> PackReport:
-    """Convert an LMDB from folder2lmdb, tensorpack, BasicSR, Caffe, LSUN or text recognition.
-
-    Images are not recompressed, pickles are never executed, and the source is only read.
-
-    Args:
-        frame_folders: Take keys such as "007/00000000" as the frames of the video "007".
-        options: As for `pack`.
-    """
-    if isinstance(url := paths.named(source), paths.UrlPath):
-        raise InputError(f"{url} is a URL, and an older LMDB is read only on a disk. Download it.")
-    if paths.real(source) == paths.real(output):
-        raise InputError(f"{os.fspath(source)} is both the source and the output. Choose another output.")
-    with contextlib.closing(LegacyLMDB(os.fspath(source), frame_folders=frame_folders)) as old:
-        result = pack(old, output, **options)
-    result.notes.insert(0, f"Recognised the layout: {old.layout.description}.")
-    return result

@@ -51,7 +51,7 @@ class Videos:
         return {name: read_numbers(source, known.require(name)) for name in names or INDEX_COLUMNS}
 
     def table(self, columns: Sequence[str] | None = None, where: str | None = None) -> pyarrow.Table:
-        """The rows, with the columns that every row has and then their fields. It needs the extra "table".
+        """The rows, with the columns that every row has and then their fields.
 
         Args:
             columns: Only these, in this order. No others are read.

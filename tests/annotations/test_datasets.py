@@ -6,7 +6,7 @@ import pytest
 
 from lmdbvid.annotations.listing import Listing
 from lmdbvid.annotations.row import ListOptions, Span
-from tests.support.media import write
+from tools.support.media import write
 
 
 def read_one(path):

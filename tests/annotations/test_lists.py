@@ -9,8 +9,8 @@ from lmdbvid import Clip, InputError, Item, LMDBVideoDataset, PackError, Store, 
 from lmdbvid.annotations.classes import read_classes
 from lmdbvid.annotations.listing import Listing
 from lmdbvid.annotations.row import ListOptions
-from tests.support.commands import cli
-from tests.support.media import encode, image_bytes, write
+from tools.support.commands import cli
+from tools.support.media import encode, image_bytes, write
 
 KEYS = ["run/a b.mp4", "run/é 2.mp4", "swim/c.mp4"]
 

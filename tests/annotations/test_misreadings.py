@@ -11,8 +11,8 @@ from PIL import Image
 from lmdbvid import InputError, Item, Store, annotate, pack
 from lmdbvid.annotations.listing import Listing
 from lmdbvid.annotations.row import ListOptions
-from tests.support.commands import cli
-from tests.support.media import encode, write
+from tools.support.commands import cli
+from tools.support.media import encode, write
 
 
 @pytest.fixture

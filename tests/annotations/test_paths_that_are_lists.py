@@ -5,8 +5,8 @@ import json
 import pytest
 
 from lmdbvid import InputError, PackError, Store, annotate, pack
-from tests.support.commands import cli
-from tests.support.media import image_bytes, write
+from tools.support.commands import cli
+from tools.support.media import image_bytes, write
 
 # A Parquet column has one type, so the lists and the plain paths have a column each.
 ROWS = [

@@ -9,7 +9,7 @@ from lmdbvid import InputError
 from lmdbvid.annotations.listing import Listing
 from lmdbvid.annotations.row import ListOptions
 from lmdbvid.annotations.text import BLOCK_BYTES, TextFile
-from tests.support.media import write
+from tools.support.media import write
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 NOTE = "It is not UTF-8, and was read as Windows-1252; --encoding names another."

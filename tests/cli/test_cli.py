@@ -1,7 +1,7 @@
 import pytest
 
 from lmdbvid.cli import main
-from tests.support.commands import cli, python
+from tools.support.commands import cli, python
 
 AFTER_THE_PACK = {"export": ["rows.csv"], "select": ["good", "--where", "true"], "remove": ["a.mp4"]}
 

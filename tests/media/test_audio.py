@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from lmdbvid import Audio, Clip, Item, LMDBVideoDataset, Store, pack, unpack
 from lmdbvid.media.audio import ingest
 from lmdbvid.media.audio.sound import read
-from tests.support.media import encode, pack_one, plain_decode
+from tools.support.media import encode, pack_one, plain_decode
 
 
 def sweep(rate, seconds):

@@ -8,7 +8,7 @@ import pytest
 from lmdbvid import Item, PackError, Store, merge, pack, verify
 from lmdbvid.media.pixels import orientation
 from lmdbvid.storage import format
-from tests.support.media import copy_packets, encode, plain_decode, psnr
+from tools.support.media import copy_packets, encode, plain_decode, psnr
 
 SHOWN = np.s_[:, 10:74, 6:118]  # of 96 rows and 128 columns
 

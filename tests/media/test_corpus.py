@@ -9,7 +9,7 @@ import xxhash
 from PIL import Image, ImageSequence
 
 from lmdbvid import Item, RandomResizedCrop, Store, pack, unpack
-from tests.support.media import CORPUS, plain_decode, plain_image, play, psnr
+from tools.support.media import CORPUS, plain_decode, plain_image, play, psnr
 
 TABLE = CORPUS / "expected.tsv"
 ROWS = (

@@ -17,7 +17,7 @@ from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.media.ingest.ingester import Ingester, Settings
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import DROPPABLE, TrackReader
-from tests.support.media import assert_exact, copy_packets, encode, pack_one, picture, plain_decode, psnr
+from tools.support.media import assert_exact, copy_packets, encode, pack_one, picture, plain_decode, psnr
 
 X265 = "log-level=none:pools=none:frame-threads=1:"
 KINDS = {

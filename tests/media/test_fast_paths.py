@@ -11,8 +11,8 @@ from lmdbvid.media import core
 from lmdbvid.media.decode import compiled, images, jpeg, parking
 from lmdbvid.media.decode.plain import PlainDecoder
 from lmdbvid.media.pixels import convert, painter
-from tests.support.commands import python
-from tests.support.media import encode, image_bytes, pack_one, plain_decode, psnr, write
+from tools.support.commands import python
+from tools.support.media import encode, image_bytes, pack_one, plain_decode, psnr, write
 
 pytestmark = pytest.mark.core
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="FFmpeg rounds differently here")

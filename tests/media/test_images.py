@@ -14,7 +14,7 @@ from lmdbvid.media.ingest.ingester import Ingester, Settings
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.track import TrackReader, extents
 from lmdbvid.storage.writing.spool import Spool
-from tests.support.media import image_bytes, pack_one, picture, plain_image, psnr, write
+from tools.support.media import image_bytes, pack_one, picture, plain_image, psnr, write
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lmdbvid.media.decode.jpeg import decode_band
-from tests.support.media import image_bytes
+from tools.support.media import image_bytes
 
 SHAPE = (200, 640)
 

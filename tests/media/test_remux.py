@@ -7,7 +7,7 @@ import pytest
 
 from lmdbvid import Item, PackError, pack, unpack
 from lmdbvid.media.edit_list import end_edit_list
-from tests.support.media import encode, image_bytes, plain_decode
+from tools.support.media import encode, image_bytes, plain_decode
 
 
 def test_an_edit_list_that_ends_early_is_restored(tmp_path):

@@ -13,7 +13,7 @@ from lmdbvid.packing.workers.job import pack_item
 from lmdbvid.sources.checked_item import check_item
 from lmdbvid.storage.writing.spool import Spool
 from tests.media.test_audio import with_sound
-from tests.support.media import assert_exact, copy_packets, encode, image_bytes, plain_decode, psnr
+from tools.support.media import assert_exact, copy_packets, encode, image_bytes, plain_decode, psnr
 
 SIZE = (64, 64)
 OPEN_GOP = {"x264-params": "keyint=12:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}

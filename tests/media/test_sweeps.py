@@ -14,7 +14,7 @@ from lmdbvid import DamagedPackError, InputError, Item, Store, pack
 from lmdbvid.media.decode import compiled, cursor, parking, plain
 from lmdbvid.media.decode.canvas import Canvas
 from lmdbvid.media.decode.feed import Decoder, Start
-from tests.support.media import encode, image_bytes, pack_one, plain_decode
+from tools.support.media import encode, image_bytes, pack_one, plain_decode
 
 X265 = "log-level=none:pools=none:frame-threads=1:keyint=30:min-keyint=30:scenecut=0:"
 KINDS = {

@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from lmdbvid import Item, Store, pack, unpack
-from tests.support.media import encode, pack_one, write
+from tools.support.media import encode, pack_one, write
 
 FPS = 25
 FLASH_FRAME = 10

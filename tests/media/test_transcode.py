@@ -21,8 +21,8 @@ from lmdbvid.media.pixels.reference import reformat, to_rgb
 from lmdbvid.media.track import TrackReader, extents
 from lmdbvid.storage.writing.spool import Spool
 from tests.media.test_audio import with_sound
-from tests.support.media import assert_exact, encode, image_bytes, pack_one, plain_decode, psnr
 from tools.sample_media import panning
+from tools.support.media import assert_exact, encode, image_bytes, pack_one, plain_decode, psnr
 
 
 def transcoded(settings, *, frames=14, size=(48, 64), fps=Fraction(30)):

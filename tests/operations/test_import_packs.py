@@ -27,8 +27,8 @@ from lmdbvid.storage.columns.cells import ArrayRef
 from lmdbvid.storage.snapshot import Snapshot
 from tests.media.test_audio import with_sound
 from tests.media.test_container_crop import cropped_file
-from tests.support.commands import cli
-from tests.support.media import encode, image_bytes, picture, psnr, write
+from tools.support.commands import cli
+from tools.support.media import encode, image_bytes, picture, psnr, write
 
 ONE = {"workers": 1, "progress": False}
 FRAMES = 30

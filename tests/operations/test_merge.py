@@ -9,9 +9,9 @@ from lmdbvid.operations.merge.merge import _fingerprint
 from lmdbvid.storage.snapshot import Snapshot
 from lmdbvid.storage.writing.transaction import PackTransaction
 from lmdbvid.storage.writing.writer import Writer
-from tests.support.commands import cli
-from tests.support.media import image_bytes, write
-from tools.stress import content
+from tools.support.commands import cli
+from tools.support.media import image_bytes, write
+from tools.support.packs import content
 
 
 def images(path, *pairs, seed=0, **options):

@@ -29,9 +29,9 @@ from lmdbvid import (
 )
 from lmdbvid.storage.writing.transaction import PackTransaction
 from lmdbvid.viewer.queries import Queries
-from tests.support.commands import cli
-from tests.support.media import image_bytes, write
-from tools.stress import content
+from tools.support.commands import cli
+from tools.support.media import image_bytes, write
+from tools.support.packs import content
 
 GONE = ["run/0.mp4", "run/3.mp4", "swim/9.mp4"]
 

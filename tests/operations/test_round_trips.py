@@ -11,7 +11,7 @@ import pytest
 
 from lmdbvid import InputError, Item, Store, annotate, pack
 from lmdbvid.operations.export import export
-from tests.support.media import encode
+from tools.support.media import encode
 
 pytestmark = pytest.mark.filterwarnings("ignore:The field 'height'")
 

@@ -14,8 +14,8 @@ from lmdbvid.reading.table.query import Query
 from lmdbvid.storage.columns.cells import ArrayRef, ColumnArray
 from lmdbvid.storage.tables import Table
 from tests.reading.test_table import ODD_VALUES
-from tests.support.commands import ROOT, cli
-from tests.support.media import image_bytes, write
+from tools.support.commands import ROOT, cli
+from tools.support.media import image_bytes, write
 
 parquet = pytest.importorskip("pyarrow.parquet")
 pytest.importorskip("duckdb")

@@ -24,7 +24,7 @@ from lmdbvid.packing.workers.job import pack_item
 from lmdbvid.storage.snapshot import Snapshot
 from lmdbvid.storage.writing.spool import Spool
 from lmdbvid.storage.writing.transaction import PackTransaction
-from tests.support.media import write
+from tools.support.media import write
 
 PACKS = ("p", "q")
 SPLITS = ("train", "val")

@@ -17,8 +17,8 @@ import torch
 
 from lmdbvid import InputError, Item, PackError, Store, annotate, pack
 from lmdbvid.storage.columns.cells import ARRAY_TYPES
-from tests.support.commands import cli, python
-from tests.support.media import encode
+from tools.support.commands import cli, python
+from tools.support.media import encode
 
 KEYS = ["run/a.mp4", "run/b.mp4", "swim/c.mp4"]
 SCENES = [

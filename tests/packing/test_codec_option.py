@@ -4,8 +4,8 @@ import pytest
 
 from lmdbvid import InputError, Item, PackError, Store, finish, merge, pack
 from lmdbvid.storage.snapshot import Snapshot
-from tests.support.commands import cli
-from tests.support.media import encode, image_bytes
+from tools.support.commands import cli
+from tools.support.media import encode, image_bytes
 
 
 def clips(*keys):

@@ -16,7 +16,7 @@ from lmdbvid.operations.merge.inputs import _agreeing_pairs
 from lmdbvid.packing import cluster, splits
 from lmdbvid.sources.item import Skipped
 from lmdbvid.storage import catalogue
-from tests.support.media import image_bytes, write
+from tools.support.media import image_bytes, write
 
 QUIET = {"workers": 1, "progress": False}
 

@@ -9,8 +9,8 @@ import pytest
 
 from lmdbvid import InputError, Item, PackError, Store, pack, unpack
 from lmdbvid.sources.folder import Folder
-from tests.support.commands import cli
-from tests.support.media import encode, image_bytes, pack_one, picture, plain_decode, psnr, write
+from tools.support.commands import cli
+from tools.support.media import encode, image_bytes, pack_one, picture, plain_decode, psnr, write
 
 
 def test_classes_order_and_hidden_files(tmp_path):

@@ -13,9 +13,9 @@ import pytest
 from lmdbvid import InputError, Item, LMDBVideoDataset, PackError, Store, annotate, pack, unpack
 from lmdbvid.packing import draft
 from lmdbvid.packing.workers import pool
-from tests.support.commands import ROOT, cli, python
-from tests.support.media import encode, image_bytes, picture, write
-from tools.stress import content, sources
+from tools.support.commands import ROOT, cli, python
+from tools.support.media import encode, image_bytes, picture, write
+from tools.support.packs import content, sources
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_second_packer_is_refused_and_the_old_pack_stays_until_the_end(tmp_pat
 
 def test_a_crash_or_a_hang_costs_that_file_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "TIMEOUT_SECONDS", 3)
-    monkeypatch.setattr(pool, "WORKER_PROGRAM", "from tests.support.faults import main; main()")
+    monkeypatch.setattr(pool, "WORKER_PROGRAM", "from tools.support.faults import main; main()")
     monkeypatch.syspath_prepend(ROOT)
     keys = ["a", "crash", "b", "hang", "c", "d"]
     report = pack([Item(key, image_bytes()) for key in keys], tmp_path / "a.lmdb", workers=2)

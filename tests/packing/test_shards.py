@@ -9,10 +9,10 @@ import pytest
 from lmdbvid import InputError, Item, PackError, Store, annotate, finish, merge, pack, unpack, verify
 from lmdbvid.storage import manifest
 from lmdbvid.storage.writing import destination, transaction
-from tests.support.cluster import running_cluster
-from tests.support.commands import cli, kill_tree, python, running, until
-from tests.support.media import image_bytes, write
-from tools.stress import content, sources
+from tools.support.cluster import running_cluster
+from tools.support.commands import cli, kill_tree, python, running, until
+from tools.support.media import image_bytes, write
+from tools.support.packs import content, sources
 
 
 def test_parts_give_the_pack_of_one_run(tmp_path):
@@ -85,7 +85,7 @@ def test_finish_may_be_stopped(step, tmp_path, monkeypatch):
 def test_more_shards_than_descriptors(tmp_path):
     script = """
 import resource, sys, lmdbvid
-from benchmarks.shards import sharded_pack
+from tools.support.multiply import sharded_pack
 path = sharded_pack(sys.argv[1], shards=300, each=2)
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 store = lmdbvid.Store(path)

@@ -8,7 +8,7 @@ import pytest
 
 from lmdbvid import Item, Store, annotate, finish, merge, pack
 from lmdbvid.storage.writing.transaction import PackTransaction
-from tests.support.media import image_bytes, write
+from tools.support.media import image_bytes, write
 
 
 def items(*keys):

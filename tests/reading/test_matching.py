@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lmdbvid import Clip, Item, LMDBVideoDataset, MediaError, Store, Stream, Windows, annotate, pack
-from tests.support.media import numbered_frames, numbers_in, write
+from tools.support.media import numbered_frames, numbers_in, write
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 from lmdbvid import Audio, InputError, Item, LMDBVideoDataset, PackError, Store, annotate, merge, pack, unpack
 from tests.media.test_audio import with_sound
-from tests.support.media import encode, image_bytes, write
+from tools.support.media import encode, image_bytes, write
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lmdbvid import InputError, LMDBVidError, Store
-from tests.support.media import encode, pack_one, plain_decode, psnr
+from tools.support.media import encode, pack_one, plain_decode, psnr
 
 
 def test_lookup(packed):

@@ -12,8 +12,8 @@ from lmdbvid.annotations.row import BUILT_IN
 from lmdbvid.reading.built_in import built_in_value, key_fraction
 from lmdbvid.reading.table import arrow, source
 from lmdbvid.storage.tables import Table
-from tests.support.commands import ROOT, python
-from tests.support.media import image_bytes, write
+from tools.support.commands import ROOT, python
+from tools.support.media import image_bytes, write
 
 pa = pytest.importorskip("pyarrow")
 pytest.importorskip("duckdb")
@@ -144,14 +144,12 @@ def test_columns_of_numbers(clips):
             clips.columns(name)
 
 
-def test_without_the_extra_only_tables_are_refused(clips):
+def test_a_reader_of_clips_imports_neither_pyarrow_nor_duckdb(clips):
     script = (
-        "import sys, lmdbvid; sys.modules['pyarrow'] = None; store = lmdbvid.Store(sys.argv[1])\n"
-        "print(store.columns('n')['n'].sum())\n"
-        "try: store.table()\nexcept lmdbvid.InputError as error: print(error)"
+        "import sys, lmdbvid; store = lmdbvid.Store(sys.argv[1]); store[0].read([0])\n"
+        "print(store.columns('n')['n'].sum(), {'pyarrow', 'duckdb'} & set(sys.modules))"
     )
-    said = python("-c", script, clips.row_table.snapshot.path)
-    assert said.startswith("28\n") and "lmdbvid[table]" in said
+    assert python("-c", script, clips.row_table.snapshot.path) == "28 set()\n"
 
 
 def test_key_fraction_is_fixed_and_even():

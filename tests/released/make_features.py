@@ -12,9 +12,9 @@ import torch
 
 from lmdbvid import Item, Stream, annotate, merge, pack, remove, select, unpack
 from tests.media.test_container_crop import cropped_file
-from tests.support.commands import cli
-from tests.support.media import encode, image_bytes, plain_decode
-from tests.support.values import PALETTE, image_file, noise, video_file
+from tools.support.commands import cli
+from tools.support.media import encode, image_bytes, plain_decode
+from tools.support.values import PALETTE, image_file, noise, video_file
 
 FEATURES = Path(__file__).parent / "features"
 SIZE = (16, 24)

@@ -6,10 +6,10 @@ import pytest
 
 from lmdbvid import Item, annotate, pack
 from lmdbvid.storage.remote import filesystems, memory
-from tests.support.minio import environment, program, running
-from tests.support.relay import relaying
-from tests.support.web import serving
 from tools.sample_media import write_video
+from tools.support.minio import environment, program, running
+from tools.support.relay import relaying
+from tools.support.web import serving
 
 
 @pytest.fixture(scope="session")

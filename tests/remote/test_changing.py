@@ -14,8 +14,8 @@ from lmdbvid.operations.remove import drop_split
 from lmdbvid.storage.remote.retry import PassingError
 from lmdbvid.storage.writing.remote import destination, s3
 from lmdbvid.storage.writing.remote.s3 import S3Bucket
-from tests.support.commands import ROOT, running
-from tests.support.minio import storage_options
+from tools.support.commands import ROOT, running
+from tools.support.minio import storage_options
 
 
 def contents(path):

@@ -11,8 +11,8 @@ import pytest
 from lmdbvid import PackError, StorageError, Store
 from tests.remote.test_reading import content, send_content
 from tests.remote.test_s3 import shown
-from tests.support.minio import azure_connection
-from tests.support.web import serving
+from tools.support.minio import azure_connection
+from tools.support.web import serving
 
 pytestmark = pytest.mark.filterwarnings("error:.*is read through fsspec")
 TOKEN = "hf_s3cr3t"

@@ -27,10 +27,10 @@ from lmdbvid.operations.copy import copy
 from lmdbvid.storage.writing import destination, transfer
 from lmdbvid.storage.writing.remote import bucket as buckets
 from lmdbvid.storage.writing.remote import s3
-from tests.support.commands import ROOT, cli
-from tools.stress import content
 from tools.stress.copies import copy_kills
 from tools.stress.trials import failures
+from tools.support.commands import ROOT, cli
+from tools.support.packs import content
 
 FORMAT1 = ROOT / "tests" / "released" / "format1"
 PART = 5 << 20

@@ -5,10 +5,10 @@ import torch
 
 from lmdbvid import Item, LMDBVideoDataset, Segments, Store, pack, verify
 from lmdbvid.media.track import ROW
-from tests.support.media import image_bytes
-from tests.support.multiply import multiplied
-from tests.support.web import serving
 from tools.sample_media import loop_video, panning, write_video
+from tools.support.media import image_bytes
+from tools.support.multiply import multiplied
+from tools.support.web import serving
 
 
 def first_sample(path, index, **options):

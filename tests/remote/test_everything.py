@@ -10,10 +10,10 @@ import pytest
 
 from lmdbvid import InputError, Item, Store, Stream, annotate, pack, remove, select, show
 from tests.media.test_audio import with_sound
-from tests.support.commands import cli, running
-from tests.support.media import encode, image_bytes
-from tests.support.values import noise, video_file
-from tests.support.web import serving
+from tools.support.commands import cli, running
+from tools.support.media import encode, image_bytes
+from tools.support.values import noise, video_file
+from tools.support.web import serving
 
 
 @pytest.fixture(scope="module")

@@ -28,12 +28,12 @@ from lmdbvid.storage import manifest
 from lmdbvid.storage.writing.remote.bucket import Bucket
 from lmdbvid.storage.writing.remote.s3 import S3Bucket
 from lmdbvid.storage.writing.transaction import PackTransaction
-from tests.support.cluster import running_cluster
-from tests.support.commands import cli, kill_tree, running, until
-from tests.support.media import image_bytes, write
-from tests.support.shards import write_tar
-from tests.support.web import serving
-from tools.stress import content, sources
+from tools.support.cluster import running_cluster
+from tools.support.commands import cli, kill_tree, running, until
+from tools.support.media import image_bytes, write
+from tools.support.packs import content, sources
+from tools.support.shards import write_tar
+from tools.support.web import serving
 
 QUIET = {"workers": 1, "progress": False}
 PADDING = np.random.default_rng(0).bytes(100_000)

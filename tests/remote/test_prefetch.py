@@ -38,8 +38,8 @@ from lmdbvid.storage.remote import ahead, file, memory, retry
 from lmdbvid.storage.remote.objects import RemoteObject
 from lmdbvid.training.dataset.indexing import SeededIndex
 from lmdbvid.training.loader import loader as loader_module
-from tests.support.values import image_file, noise, video_file
-from tests.support.web import serving
+from tools.support.values import image_file, noise, video_file
+from tools.support.web import serving
 
 FRAMES = 48
 BUCKETS = Buckets({(4, 32, 32): 2}, stride=3)

@@ -23,10 +23,10 @@ from lmdbvid import (
     verify,
 )
 from lmdbvid.storage.remote import ahead, http, retry
-from tests.support.commands import ROOT, cli
-from tests.support.media import image_bytes
-from tests.support.web import serving
 from tests.test_promises import facts
+from tools.support.commands import ROOT, cli
+from tools.support.media import image_bytes
+from tools.support.web import serving
 
 CLIP = [3, 20, 41, 59]
 

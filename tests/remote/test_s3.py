@@ -25,11 +25,11 @@ from lmdbvid import (
 )
 from lmdbvid.storage.remote import objects, retry
 from tests.remote.test_reading import CLIP, content, send_content
-from tests.support.commands import ROOT, cli
-from tests.support.media import image_bytes
-from tests.support.minio import KEY, SECRET, running, storage_options
-from tests.support.multiply import multiplied
 from tests.test_promises import facts
+from tools.support.commands import ROOT, cli
+from tools.support.media import image_bytes
+from tools.support.minio import KEY, SECRET, running, storage_options
+from tools.support.multiply import multiplied
 
 
 def shown(error):

@@ -7,11 +7,11 @@ from lmdbvid import InputError, Item, StorageError, Store, Stream, finish, impor
 from lmdbvid.packing import draft
 from lmdbvid.packing.workers import pool
 from tests.sources.test_lerobot import make_dataset
-from tests.support.commands import cli
-from tests.support.media import encode, image_bytes, plain_decode, write
-from tests.support.shards import embedded, write_parquet, write_tar
-from tests.support.web import serving
-from tools.stress import content
+from tools.support.commands import cli
+from tools.support.media import encode, image_bytes, plain_decode, write
+from tools.support.packs import content
+from tools.support.shards import embedded, write_parquet, write_tar
+from tools.support.web import serving
 
 QUIET = {"workers": 1, "progress": False}
 IMAGES = [image_bytes(size=(16, 16), seed=seed) for seed in range(6)]

@@ -6,9 +6,9 @@ import msgpack
 import numpy as np
 import pytest
 
-from lmdbvid import InputError, PackError, Store, import_lmdb
-from tests.support.commands import cli
-from tests.support.media import image_bytes, picture
+from lmdbvid import InputError, PackError, Store, import_dataset
+from tools.support.commands import cli
+from tools.support.media import image_bytes, picture
 
 
 def old_lmdb(path, entries, subdir=True):
@@ -53,14 +53,16 @@ def test_a_pickle_is_never_executed(tmp_path):
         b"1": pickle.dumps(Payload()),
         b"__len__": pickle.dumps(2),
     }
-    report = import_lmdb(old_lmdb(tmp_path / "old", entries), tmp_path / "a.lmdb")
+    report = import_dataset(old_lmdb(tmp_path / "old", entries), tmp_path / "a.lmdb")
     assert (report.images, (tmp_path / "ran").exists()) == (1, False)
     assert "mkdir" in report.skipped[0].reason
 
 
 def test_pyarrow_values_get_advice(tmp_path):
     with pytest.raises(InputError, match=r"pyarrow\.deserialize"):
-        import_lmdb(old_lmdb(tmp_path / "old", {b"__keys__": bytes(16) + b"\xff" * 400}), tmp_path / "a.lmdb")
+        import_dataset(
+            old_lmdb(tmp_path / "old", {b"__keys__": bytes(16) + b"\xff" * 400}), tmp_path / "a.lmdb"
+        )
 
 
 def test_caffe_is_bgr(tmp_path):
@@ -69,7 +71,7 @@ def test_caffe_is_bgr(tmp_path):
         b"\x08\x03\x10\x05\x18\x08\x22\x78" + pixels[..., ::-1].transpose(2, 0, 1).tobytes() + b"\x28\x81\x01"
     )
     video = Store(
-        import_lmdb(old_lmdb(tmp_path / "old", {b"00000000_a.jpg": datum}), tmp_path / "a.lmdb").path
+        import_dataset(old_lmdb(tmp_path / "old", {b"00000000_a.jpg": datum}), tmp_path / "a.lmdb").path
     )[0]
     assert (video.label, video.read().tolist()) == (129, [pixels.tolist()])
 
@@ -81,9 +83,9 @@ def test_files_by_key_and_as_frames(tmp_path):
     with pytest.raises(PackError, match="lmdbvid import"):
         Store(source)
     with pytest.raises(PackError, match="never overwritten"):
-        import_lmdb(old_lmdb(tmp_path / "other", {b"a": image_bytes()}), source, overwrite=True)
-    assert import_lmdb(source, tmp_path / "a.lmdb").images == 11
-    video = Store(import_lmdb(source, tmp_path / "b.lmdb", frame_folders=True).path)["007"]
+        import_dataset(old_lmdb(tmp_path / "other", {b"a": image_bytes()}), source, overwrite=True)
+    assert import_dataset(source, tmp_path / "a.lmdb").images == 11
+    video = Store(import_dataset(source, tmp_path / "b.lmdb", frame_folders=True).path)["007"]
     assert np.array_equal(video.read(), [picture(seed=n) for n in range(11)])
 
 
@@ -97,7 +99,7 @@ def test_files_by_key_and_as_frames(tmp_path):
     ],
 )
 def test_real_ones(name, count, layout, corpus, tmp_path):
-    report = import_lmdb(corpus / "lmdb" / name, tmp_path / "a.lmdb", strict=True)
+    report = import_dataset(corpus / "lmdb" / name, tmp_path / "a.lmdb", strict=True)
     assert (report.images, layout in report.notes[0]) == (count, True)
     assert all(
         bool(video.meta.get("text")) == (layout == "text") and video.read().std() > 5

@@ -11,7 +11,7 @@ import pytest
 from lmdbvid import InputError, LMDBVideoDataset, Store, finish, import_dataset
 from lmdbvid.sources.published.layout import ImportRequest
 from lmdbvid.sources.published.recognise import open_published
-from tests.support.media import encode, image_bytes, plain_decode, plain_image, write
+from tools.support.media import encode, image_bytes, plain_decode, plain_image, write
 
 LENGTHS = [7, 12, 5]
 STARTS = [0, 7, 19]

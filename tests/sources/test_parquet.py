@@ -10,9 +10,9 @@ import pytest
 
 from lmdbvid import InputError, finish, import_dataset
 from tests.sources.test_webdataset import imported
-from tests.support.media import encode, image_bytes, plain_decode, plain_image, write
-from tests.support.shards import MEDIA, embedded, wav_bytes, write_parquet
-from tools.stress import content
+from tools.support.media import encode, image_bytes, plain_decode, plain_image, write
+from tools.support.packs import content
+from tools.support.shards import MEDIA, embedded, wav_bytes, write_parquet
 
 IMAGES = [image_bytes(size=(16, 16), seed=seed) for seed in range(6)]
 PIXELS = np.stack([plain_image(io.BytesIO(data)) for data in IMAGES])

@@ -6,11 +6,11 @@ import tempfile
 
 import pytest
 
-from lmdbvid import InputError, Item, Store, finish, import_lmdb, pack
+from lmdbvid import InputError, Item, Store, finish, import_dataset, pack
 from lmdbvid.sources.legacy import LegacyLMDB
 from tests.sources.test_import import old_lmdb
-from tests.support.media import image_bytes
-from tools.stress import content
+from tools.support.media import image_bytes
+from tools.support.packs import content
 
 
 @pytest.mark.parametrize("kind", [list, iter])
@@ -40,8 +40,8 @@ def test_an_old_lmdb_in_parts(tmp_path):
     entries = {b"%d/%d" % divmod(n, 3): image_bytes(seed=n) for n in range(9)} | {b"still": image_bytes()}
     source = old_lmdb(tmp_path / "old", entries)
     for part in ("1/2", "0/2"):
-        import_lmdb(source, tmp_path / "a.lmdb", frame_folders=True, part=part, workers=1)
-    whole = import_lmdb(source, tmp_path / "b.lmdb", frame_folders=True, workers=1)
+        import_dataset(source, tmp_path / "a.lmdb", frame_folders=True, part=part, workers=1)
+    whole = import_dataset(source, tmp_path / "b.lmdb", frame_folders=True, workers=1)
     assert content(finish(tmp_path / "a.lmdb").path) == content(whole.path)
     old = LegacyLMDB(str(source), frame_folders=True)
     assert len(pickle.dumps(list(old.references()))) < len(image_bytes())

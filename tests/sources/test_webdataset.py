@@ -18,10 +18,10 @@ from lmdbvid.sources.published.sharded import tar, webdataset
 from lmdbvid.sources.published.sharded.files import ShardFile, find_shards
 from lmdbvid.sources.published.sharded.split_names import place_of
 from tests.packing.test_shards import cluster  # noqa: F401
-from tests.support.commands import cli
-from tests.support.media import encode, image_bytes, plain_decode, plain_image, write
-from tests.support.shards import wav_bytes, write_tar
-from tools.stress import content
+from tools.support.commands import cli
+from tools.support.media import encode, image_bytes, plain_decode, plain_image, write
+from tools.support.packs import content
+from tools.support.shards import wav_bytes, write_tar
 
 
 def imported(source, output, **options):

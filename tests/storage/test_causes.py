@@ -10,8 +10,8 @@ import pytest
 
 from lmdbvid import Item, PackError, annotate, merge, pack
 from lmdbvid.spill import Spill
-from tests.support.commands import cli, python
-from tests.support.media import image_bytes, write
+from tools.support.commands import cli, python
+from tools.support.media import image_bytes, write
 
 
 @pytest.fixture

@@ -24,9 +24,9 @@ from lmdbvid import (
 )
 from lmdbvid.media.decode import decoder as decode
 from lmdbvid.storage import format
-from tests.support.commands import cli, python
-from tests.support.media import image_bytes, write
-from tools.stress import content
+from tools.support.commands import cli, python
+from tools.support.media import image_bytes, write
+from tools.support.packs import content
 
 
 @pytest.fixture

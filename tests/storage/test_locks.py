@@ -11,7 +11,7 @@ import pytest
 from lmdbvid import Item, PackError, Store, annotate, finish, pack, verify
 from lmdbvid.storage.writing import locks
 from lmdbvid.storage.writing.locks import locked
-from tests.support.media import image_bytes, write
+from tools.support.media import image_bytes, write
 
 
 def no_locks(*_):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from lmdbvid.storage.blob import PagedArray
 from lmdbvid.storage.format import seal, unseal
 from lmdbvid.storage.writing.spool import Spool, store_array
-from tests.support.media import encode, pack_one, plain_decode
+from tools.support.media import encode, pack_one, plain_decode
 
 
 @st.composite

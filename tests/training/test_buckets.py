@@ -21,7 +21,7 @@ from lmdbvid import (
     annotate,
     pack,
 )
-from tests.support.media import encode, image_bytes, write
+from tools.support.media import encode, image_bytes, write
 
 STILL, SHORT, LONG = (1, 16, 16), (3, 16, 16), (6, 16, 16)
 TIMES = {  # on a clock of 30 fps

@@ -23,7 +23,7 @@ from lmdbvid import (
     Store,
     pack,
 )
-from tests.support.media import image_bytes, psnr
+from tools.support.media import image_bytes, psnr
 
 
 def fake(num_frames=100, height=240, width=320):

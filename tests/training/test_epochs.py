@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from lmdbvid import CenterCrop, ClipLoader, EpochSampler, InputError, LMDBImageFolder, LMDBVideoDataset
-from tests.support.commands import ROOT
+from tools.support.commands import ROOT
 
 
 class Numbers:

@@ -26,7 +26,7 @@ from lmdbvid.errors import UnknownKeyError
 from lmdbvid.storage.columns.cells import ARRAY_TYPES, ColumnArray
 from lmdbvid.storage.columns.files import ColumnFiles
 from tests.media.test_audio import with_sound
-from tests.support.media import image_bytes, write
+from tools.support.media import image_bytes, write
 
 ROWS = 10
 SHORT = 4  # the first rows have 40 to 43 frames, and the others more

@@ -29,9 +29,9 @@ from lmdbvid.media.pixels import orientation
 from lmdbvid.training.gpu import delivery
 from lmdbvid.training.gpu.nvdec import Nvdec
 from lmdbvid.training.loader import loader
-from tests.support.commands import python
-from tests.support.media import encode, image_bytes, psnr
-from tests.support.values import LOSSLESS_HEVC, noise, video_file
+from tools.support.commands import python
+from tools.support.media import encode, image_bytes, psnr
+from tools.support.values import LOSSLESS_HEVC, noise, video_file
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

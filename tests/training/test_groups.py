@@ -22,7 +22,7 @@ from lmdbvid import (
     Windows,
     pack,
 )
-from tests.support.media import image_bytes, picture
+from tools.support.media import image_bytes, picture
 
 SIZES = [(16, 32), (32, 16), (20, 20)]
 

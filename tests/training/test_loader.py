@@ -25,7 +25,7 @@ from lmdbvid import (
     MediaError,
     RandomResizedCrop,
 )
-from tests.support.commands import until
+from tools.support.commands import until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

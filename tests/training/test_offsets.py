@@ -18,7 +18,7 @@ from lmdbvid import (
     annotate,
     pack,
 )
-from tests.support.media import encode, numbered_frames, numbers_in, plain_decode, write
+from tools.support.media import encode, numbered_frames, numbers_in, plain_decode, write
 
 OFFSETS = {"wrist": [-2, 0], "slow": [0, 5], "action": range(4)}
 OPTIONS = {"streams": ["top", "wrist", "slow"], "fields": ["state", "action"], "layout": "THWC"}

@@ -24,7 +24,7 @@ from lmdbvid import (
     pack,
 )
 from lmdbvid.training.dataset.transforms.torch_random import seeded_torch
-from tests.support.media import encode, image_bytes
+from tools.support.media import encode, image_bytes
 
 PAIR = ["picture", "mask"]
 

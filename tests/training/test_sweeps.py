@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Windows, annotate, pack
 from lmdbvid.media.decode import cursor
 from lmdbvid.training.loader.sweeps import SweepFinder
-from tests.support.media import encode, plain_decode
+from tools.support.media import encode, plain_decode
 
 FRAMES, KEYS, STREAMS = 96, ("a", "b", "c"), ("left", "right")
 OVERLAPPING = Windows(8, step=2)

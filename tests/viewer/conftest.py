@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from lmdbvid import Item, Stream, annotate, pack
-from tests.support.media import encode, image_bytes, numbered_frames
 from tests.viewer.page import MARKUP, Page, viewing
+from tools.support.media import encode, image_bytes, numbered_frames
 
 LONG_CLASS = "a person who is playing a musical instrument: "
 

@@ -4,7 +4,7 @@ import contextlib
 import threading
 
 from lmdbvid.viewer.server import Server
-from tests.support.commands import until
+from tools.support.commands import until
 
 MARKUP = "<img src=x onerror=\"document.title='owned'\">"
 

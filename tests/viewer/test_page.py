@@ -8,11 +8,11 @@ import pytest
 
 from lmdbvid import Item, annotate, pack
 from lmdbvid.viewer import columns, pictures, search
-from tests.support.commands import free_port, running, until
-from tests.support.media import image_bytes
-from tests.support.web import serving
 from tests.viewer.conftest import LONG_CLASS
 from tests.viewer.page import MARKUP, viewing
+from tools.support.commands import free_port, running, until
+from tools.support.media import image_bytes
+from tools.support.web import serving
 
 LEFT, RIGHT, ESCAPE = "\ue012", "\ue014", "\ue00c"  # WebDriver's codes
 

@@ -17,10 +17,10 @@ from PIL import Image
 from lmdbvid import InputError, Item, Store, Stream, annotate, pack, select
 from lmdbvid.viewer import columns, histograms, search
 from lmdbvid.viewer.queries import Queries
-from tests.support.commands import ROOT, python
-from tests.support.media import image_bytes, numbered_frames, numbers_in
-from tests.support.web import serving
 from tests.viewer.page import MARKUP
+from tools.support.commands import ROOT, python
+from tools.support.media import image_bytes, numbered_frames, numbers_in
+from tools.support.web import serving
 
 
 @pytest.fixture

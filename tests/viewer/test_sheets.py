@@ -16,9 +16,9 @@ from lmdbvid import (
     show,
 )
 from lmdbvid.reading import sheet
-from tests.support.commands import cli
-from tests.support.media import psnr, write
 from tests.viewer.page import MARKUP
+from tools.support.commands import cli
+from tools.support.media import psnr, write
 
 
 @pytest.fixture

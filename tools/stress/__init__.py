@@ -1,5 +1,1 @@
 """The trials of docs/reliability.md."""
-
-from .common import content, sources
-
-__all__ = ["content", "sources"]

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tools.report import publish, table
+from tools.support.report import publish, table
 
 from .trials import TRIALS, failures
 

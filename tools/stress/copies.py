@@ -21,9 +21,10 @@ from lmdbvid import LMDBVidError, PackError, annotate, pack, remove, verify
 from lmdbvid.operations.copy import copy
 from lmdbvid.storage.writing.remote import bucket
 from lmdbvid.storage.writing.transaction import is_vacant
-from tests.support import minio
+from tools.support import minio
+from tools.support.packs import content, listing, sources
 
-from .common import Outcomes, content, in_a_child, listing, sources
+from .common import Outcomes, in_a_child
 
 _SMALLEST_PART_BYTES = 5 << 20  # that S3 takes
 _CASES = ("an upload", "an upload with --overwrite", "a download")

@@ -23,8 +23,9 @@ from lmdbvid import Item, LMDBVidError, Store, annotate, pack, remove, select, v
 from lmdbvid.operations.remove import drop_split
 from lmdbvid.storage.columns.files import COLUMN_FILES
 from lmdbvid.storage.format import MANIFEST_FILE
+from tools.support.packs import comparable
 
-from .common import Outcomes, comparable, in_a_child
+from .common import Outcomes, in_a_child
 
 Command = Callable[[Path], object]
 

@@ -15,8 +15,9 @@ from PIL import Image
 from lmdbvid import Item, LMDBVidError, Store, pack, verify
 from lmdbvid.storage.format import CHUNK_BYTES, Kind
 from lmdbvid.storage.manifest import SIDE_PREFIX
+from tools.support.packs import content, listing, sources
 
-from .common import Outcomes, content, in_a_child, listing, sources
+from .common import Outcomes, in_a_child
 
 
 def _regions(path: Path) -> dict[str, list[int]]:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from lmdbvid import PackError, annotate, pack
+from tools.support.packs import content, listing, sources
 
-from .common import Outcomes, content, listing, sources
+from .common import Outcomes
 
 # The command line, checkpointing so often that a short run meets every state of a long one.
 _PACKER = """

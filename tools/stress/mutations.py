@@ -17,8 +17,9 @@ from PIL import Image
 
 from lmdbvid import LMDBVidError, Store, annotate, pack
 from tools.sample_media import panning, write_video
+from tools.support.packs import sources
 
-from .common import Outcomes, in_a_child, sources
+from .common import Outcomes, in_a_child
 
 
 def mutate(data: bytes, rng: random.Random) -> bytes:

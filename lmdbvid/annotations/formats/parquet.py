@@ -48,10 +48,8 @@ def _records_in_folder(folder: str) -> Iterator[Record]:
 
 
 def _records(path: str) -> Iterator[Record]:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError("it is Parquet, which needs the extra: pip install 'lmdbvid[parquet]'") from None
+    import pyarrow.parquet
+
     try:
         with paths.open_binary(path) as binary, pyarrow.parquet.ParquetFile(binary) as file:
             rows = (row for batch in file.iter_batches(_ROWS_PER_BATCH) for row in batch.to_pylist())

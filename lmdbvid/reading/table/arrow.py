@@ -6,21 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from lmdbvid.errors import InputError
 from lmdbvid.storage.columns.cells import ArrayRef
 
 from .cells import CellType, Kind, as_number, as_unicode, is_null
 from .names import TableColumn
 from .source import BUILT_IN_NUMBERS, NUMBER_BATCH_ROWS, VALUE_BATCH_ROWS, Batch, Mask, Source
-
-try:
-    import pyarrow as pa
-except ImportError:
-    raise InputError("Tables need the extra: pip install 'lmdbvid[table]'") from None
-
-__all__ = ["ArrowRows", "pa"]  # others take pyarrow from here, where its absence is explained
 
 _ARROW_TYPES = {
     Kind.NULL: pa.null(),

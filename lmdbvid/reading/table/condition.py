@@ -7,18 +7,15 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 
 from lmdbvid.errors import InputError
 
-from .arrow import ArrowRows, pa
+from .arrow import ArrowRows
 from .names import ColumnNames, TableColumn
 from .source import Mask, Source
-
-try:
-    import duckdb
-except ImportError:
-    raise InputError("A condition needs the extra: pip install 'lmdbvid[table]'") from None
 
 TABLE_NAME = "rows"  # in a subquery
 _POSITION = "position in the pack"

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+
 from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.reading.rows import RowTable
 
-from .arrow import ArrowRows, pa
+from .arrow import ArrowRows
 from .names import ColumnNames
 from .source import Mask, Source
 

@@ -14,7 +14,7 @@ from lmdbvid.media.core import native
 from lmdbvid.media.decode import compiled
 from lmdbvid.media.decode.feed import Feed, Start
 from lmdbvid.media.pixels.painter import layout_of, paint
-from tests.support.media import encode
+from tools.support.media import encode
 
 from .guard_pages import guarded, guarded_copy
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from lmdbvid.media.core import native
 from lmdbvid.media.decode import jpeg
-from tests.support.media import image_bytes
+from tools.support.media import image_bytes
 
 from .guard_pages import guarded_copy
 

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from tests.support.commands import ROOT
+from tools.support.commands import ROOT
 
 from .toolchain import run
 

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from tests.support.commands import ROOT
+from tools.support.commands import ROOT
 
 from .toolchain import CORE, compile_c, need, need_programs, run
 

@@ -9,7 +9,7 @@ import sysconfig
 
 import pytest
 
-from tests.support.commands import ROOT
+from tools.support.commands import ROOT
 
 CORE = ROOT / "lmdbvid" / "media" / "core"
 WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]

@@ -10,8 +10,8 @@ import pytest
 from av.video.reformatter import VideoReformatter
 
 from lmdbvid import Item, Store, Stream, pack
-from tests.support.media import encode
-from tests.support.values import PALETTE, handwritten_png, image_file, noise, video_file
+from tools.support.media import encode
+from tools.support.values import PALETTE, handwritten_png, image_file, noise, video_file
 
 SIZE = (48, 64)
 DEEP_RGB = noise((3, *SIZE, 3), np.uint16)

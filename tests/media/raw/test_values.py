@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from lmdbvid import InputError, Item, Store, Stream, import_dataset, merge, pack, unpack, verify
-from tests.support.values import (
+from tools.support.values import (
     LOSSLESS_HEVC,
     PALETTE,
     handwritten_png,

@@ -21,7 +21,7 @@ from lmdbvid import (
     pack,
     show,
 )
-from tests.support.values import PALETTE, image_file, noise, video_file
+from tools.support.values import PALETTE, image_file, noise, video_file
 
 HEIGHT, WIDTH, FRAMES = 90, 122, 4
 ROWS, COLUMNS = np.mgrid[:HEIGHT, :WIDTH]

@@ -13,9 +13,9 @@ from torch.utils.data import DataLoader
 
 from examples.frameworks import with_numpy
 from lmdbvid import Clip, ClipLoader, EpochSampler, InputError, LMDBVideoDataset, RandomResizedCrop, Store
-from tests.support.commands import LOOPBACK, ROOT, free_port, python
 from tests.training.recipes import run_recipe
 from tests.training.recipes.run_recipe import RECIPES, describe
+from tools.support.commands import LOOPBACK, ROOT, free_port, python
 
 EPOCHS, STEPS = 4, 12  # each of two ranks has 5 of the 10 clips, so an epoch is batches of 2, 2 and 1
 COSINE = [1e-3 * (1 + math.cos(math.pi * step / STEPS)) / 2 for step in range(STEPS)]

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from lmdbvid import EpochSampler
-from tests.support.commands import LOOPBACK, free_port, kill_tree, python, running
-from tests.support.media import write
+from tools.support.commands import LOOPBACK, free_port, kill_tree, python, running
+from tools.support.media import write
 
 
 def test_the_example_learns_and_resumes_with_the_same_batches(tmp_path):

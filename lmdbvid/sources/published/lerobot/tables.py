@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.errors import InputError
 from lmdbvid.storage.files import paths
 from lmdbvid.storage.paging import runs_of
 
@@ -19,11 +18,9 @@ _BUFFER_BYTES = 1 << 20  # without which a whole row group is read at once
 
 
 def arrow() -> Any:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError("LeRobot's tables need the extra: pip install 'lmdbvid[parquet]'") from None
+    """pyarrow, which `import` loads only for a dataset that needs it."""
+    import pyarrow.parquet
+
     return pyarrow
 
 

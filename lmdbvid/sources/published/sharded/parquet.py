@@ -26,12 +26,7 @@ def open_parquet(request: ImportRequest) -> ShardedSource | None:
     files = find_shards(request.path, (".parquet",))
     if not files:
         return None
-    try:
-        from . import parquet_rows
-    except ImportError:
-        raise InputError(
-            f"{request.path} holds Parquet, which needs the extra: pip install 'lmdbvid[parquet]'"
-        ) from None
+    from . import parquet_rows  # it imports pyarrow
 
     groups: dict[ShardPlace, list[ShardFile]] = defaultdict(list)
     for file in files:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from .commands import ROOT, free_port, running
+from tools.support.commands import ROOT, free_port, running
 
 
 @contextlib.contextmanager
@@ -20,7 +20,7 @@ def running_cluster(folder):
     )
     faults = "from lmdbvid.packing import draft\nfrom lmdbvid.packing.workers import pool\n"
     faults += "draft.CHECKPOINT_SECONDS = 0\n"
-    faults += "pool.WORKER_PROGRAM = 'from tests.support.faults import main; main()'"
+    faults += "pool.WORKER_PROGRAM = 'from tools.support.faults import main; main()'"
     options = ["--nthreads", 1, "--no-nanny", "--local-directory", folder, "--preload", faults]
     with contextlib.ExitStack() as stack:
         stack.enter_context(running("-m", "dask", "scheduler", "--port", port, *local, **quiet))

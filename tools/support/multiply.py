@@ -1,0 +1,64 @@
+"""Large packs in seconds."""
+
+import io
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from PIL import Image
+
+from lmdbvid import Item, finish, pack
+from lmdbvid.packing.shards import ShardPlan
+from lmdbvid.packing.workers.job import pack_item
+from lmdbvid.storage.format import DATA_FILE, name_hash
+from lmdbvid.storage.writing.spool import Spool
+from lmdbvid.storage.writing.writer import Writer
+
+
+def multiplied(few, path, count):
+    """Item n is a copy of `few[n % len(few)]` with its own bytes and key, laid out as `pack` would."""
+    items, keys = [video.item for video in few], [f"{number:09d}" for number in range(count)]
+    originals = len(items)
+    rows = [dict(zip(item.blob.row.dtype.names, item.blob.row.item(), strict=True)) for item in items]
+    packets = [item.blob.fetch(0, row["size"] - row["record"]) for item, row in zip(items, rows, strict=True)]
+    path.mkdir(parents=True)
+    writer, locations = Writer.create(str(path / DATA_FILE)), []
+    for number, key in enumerate(keys):
+        position = writer.append([packets[number % originals]])
+        record = writer.append_record({**items[number % originals].record, "key": key})
+        locations.append(record._replace(position=position, size=record.position - position + record.size))
+    table = (rows[number % originals] | location._asdict() for number, location in enumerate(locations))
+    writer.add_table("items", items[0].blob.row.dtype, table)
+    writer.add_notes("skipped", [])
+    writer.add_keys(keys, sorted((name_hash(key), number) for number, key in enumerate(keys)))
+    writer.seal(classes=list(few.classes), about=items[0].blob.table.file.header["about"])
+    return path
+
+
+def _in_this_process(items: Any, results: Any, *, settings: Any, **_: Any) -> None:
+    for item in items:
+        packed = pack_item(item, settings, spool := Spool(io.BytesIO()))
+        results.add(item.key, packed, [spool.fetch(0, spool.size)])
+
+
+def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
+    """Tiny images whose pixels are their number. To be quick, its parts share a process and a listing."""
+    files = []
+    for value in range(256):
+        Image.new("L", (8, 8), value).save(file := io.BytesIO(), "BMP")
+        files.append(file.getvalue())
+    items = [Item(f"{n:09d}", files[n % 256], f"class{n % 400}") for n in range(shards * each)]
+    plans: list[ShardPlan] = []
+
+    def shared_plan(*arguments: Any) -> ShardPlan:
+        if not plans:
+            plans.append(ShardPlan(*arguments))
+        return plans[0]
+
+    with (
+        mock.patch("lmdbvid.packing.pack_items.pack_in_workers", _in_this_process),
+        mock.patch("lmdbvid.packing.shards.ShardPlan", shared_plan),
+    ):
+        for number in range(shards):
+            pack(items, path, part=f"{number}/{shards}")
+    return finish(path).path

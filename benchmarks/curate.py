@@ -26,10 +26,10 @@ import lmdbvid  # by attribute, so that only the steps that need torch load it
 from benchmarks.support.common import WORK, interleave, parser, publish_measured
 from benchmarks.support.meter import Meter, watch
 from lmdbvid.cli import main as command_line
-from lmdbvid.packing.workers.job import pack_item
-from lmdbvid.storage.blob import checksum
-from lmdbvid.storage.format import dumps, loads
-from lmdbvid.storage.writing.spool import Spool
+from lmdbvid.edit.workers.job import pack_item
+from lmdbvid.format.blob import checksum
+from lmdbvid.format.schema import dumps, loads
+from lmdbvid.format.spool import Spool
 from tools.sample_media import panning, write_video
 from tools.support.report import table
 
@@ -72,7 +72,7 @@ def made_pack(count: int) -> Path:
     if not path.exists() or SPLIT not in lmdbvid.Store(path).splits:
         data = write_video(FOLDER / f"{count}.mp4", panning(SCENES, (32, 32))).read_bytes()
         items = (lmdbvid.Item(key_of(video), data) for video in range(count // SCENES))
-        with mock.patch("lmdbvid.packing.pack_items.pack_in_workers", _examine_only_the_first):
+        with mock.patch("lmdbvid.edit.build.pack_in_workers", _examine_only_the_first):
             lmdbvid.pack(items, path, overwrite=True, progress=False)
         lmdbvid.annotate(path, scene_list(count), split=SPLIT)
     return path

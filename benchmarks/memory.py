@@ -36,9 +36,9 @@ from benchmarks.support.loose import LooseFiles, repeated
 from benchmarks.support.meter import Meter, peak, watch
 from benchmarks.support.workloads import WORKLOADS, unpacked
 from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Store, Windows, pack
+from lmdbvid.edit.workers.job import pack_item
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode import parking
-from lmdbvid.packing.workers.job import pack_item
-from lmdbvid.storage.writing.spool import Spool
 from tools.sample_media import loop_video, panning, scene, write_video
 from tools.support.report import table
 
@@ -181,7 +181,7 @@ def pack_many_quickly(path: Path) -> None:
                 examined[item.label] = packed, [spool.fetch(0, spool.size)]
             results.add(item.key, *examined[item.label])
 
-    with mock.patch("lmdbvid.packing.pack_items.pack_in_workers", once_per_class):
+    with mock.patch("lmdbvid.edit.build.pack_in_workers", once_per_class):
         pack_many(COUNTS[1], path)
 
 

@@ -9,11 +9,11 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from lmdbvid import pack
+from lmdbvid.format.spool import Spool
 from lmdbvid.media import core
 from lmdbvid.media.decode import parking
 from lmdbvid.media.decode.compiled import CompiledDecoder
 from lmdbvid.media.decode.plain import PlainDecoder
-from lmdbvid.storage.writing.spool import Spool
 from tools.support import minio
 from tools.support.media import CORPUS, encode, plain_decode
 

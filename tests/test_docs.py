@@ -13,7 +13,7 @@ import pytest
 
 import lmdbvid
 from lmdbvid.cli import main
-from lmdbvid.reading.split import Split
+from lmdbvid.packs.store import Split
 from tools.sample_media import make_dataset
 from tools.support.commands import ROOT, cli, python
 from tools.support.media import image_bytes, write

@@ -9,11 +9,19 @@ import pytest
 from tools.support.commands import ROOT, python
 
 # A layer may import those after it. The modules beside them at the top of the package come last.
-LAYERS = "cli viewer training operations packing reading sources annotations media storage".split()  # noqa: SIM905
-ONLY_IN = {"torch": {"training"}, "click": {"cli"}, "lmdb": {"storage", "sources"}}
-NEVER_IN = {"lmdbvid.training": "viewer", "av": "storage", "PIL": "storage"}
-STORAGE_FOR_MEDIA = {"lmdbvid.storage.blob", "lmdbvid.storage.writing.spool"}
-WRITING = ("storage.writing", "media.ingest", "media.audio.ingest", "media.remux", "packing", "operations")
+LAYERS = "cli viewer training commands edit sources packs lists media format io".split()  # noqa: SIM905
+ONLY_IN = {"torch": {"training"}, "click": {"cli"}, "lmdb": {"io", "format", "sources"}}
+NEVER_IN = {"lmdbvid.training": {"viewer"}, "av": {"format", "io"}, "PIL": {"format", "io"}}
+STORAGE_FOR_MEDIA = {"lmdbvid.format.blob", "lmdbvid.format.spool"}
+WRITING = (
+    "format.writer",
+    "io.bucket",
+    "media.ingest",
+    "media.audio.ingest",
+    "media.remux",
+    "edit",
+    "commands",
+)
 
 
 def modules(package):
@@ -47,14 +55,14 @@ def depth(layer):
 
 
 def is_allowed(layer, imported):
-    if depth(layer_of(imported)) < depth(layer):
+    if depth(layer_of(imported)) < depth(layer) and (layer, layer_of(imported)) != ("io", "format"):
         return False
     if layer not in ONLY_IN.get(imported.partition(".")[0], {layer}):
         return False
-    if (layer, layer_of(imported)) == ("media", "storage"):
+    if layer == "media" and layer_of(imported) in ("format", "io"):
         return imported in STORAGE_FOR_MEDIA
     return not any(
-        f"{imported}.".startswith(f"{what}.") and layer == where for what, where in NEVER_IN.items()
+        f"{imported}.".startswith(f"{what}.") and layer in where for what, where in NEVER_IN.items()
     )
 
 
@@ -88,7 +96,7 @@ def test_the_parts_of_a_layer_form_no_cycle(layer):
 def test_a_store_imports_nothing_that_writes(packed):
     script = "import sys, lmdbvid; lmdbvid.Store(sys.argv[1])[0].read([0]); print(*sys.modules)"
     loaded = python("-c", script, packed).split()
-    assert "lmdbvid.reading.video" in loaded
+    assert "lmdbvid.packs.video" in loaded
     assert [name for name in loaded if name.startswith(tuple(f"lmdbvid.{part}" for part in WRITING))] == []
 
 

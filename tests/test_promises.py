@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lmdbvid import Store, verify
-from lmdbvid.storage.format import Flag
+from lmdbvid.format.schema import Flag
 from tests.released import handwritten_format1
 from tools.support.commands import python
 

@@ -15,9 +15,10 @@ from lmdbvid import (
     pack,
     verify,
 )
-from lmdbvid.storage import format, manifest
-from lmdbvid.storage.catalogue import Catalogue
-from lmdbvid.storage.files.local import LocalFolder
+from lmdbvid.format import manifest
+from lmdbvid.format import schema as format
+from lmdbvid.format.file import Catalogue
+from lmdbvid.io.local import LocalFolder
 from tests.released.make_features import FEATURES, ROWS
 from tools.support.media import image_bytes
 

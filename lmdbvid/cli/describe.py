@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lmdbvid.reading.sharing import Shared
-from lmdbvid.reading.store import Store
+from lmdbvid.packs.leaks import Shared
+from lmdbvid.packs.store import Store
 
 _SKIPPED_SHOWN = 20
 _COUNTS_SHOWN = 6

@@ -24,7 +24,7 @@ def info(path: str, as_json: bool) -> None:
     Example:
       lmdbvid info train.lmdb
     """
-    from lmdbvid.reading.store import Store
+    from lmdbvid.packs.store import Store
 
     from .describe import describe_pack, pack_as_json
 
@@ -47,8 +47,8 @@ def unpack(path: str, folder: str, overwrite: bool) -> None:
     Example:
       lmdbvid unpack train.lmdb videos/
     """
-    from lmdbvid.operations.unpack.names import ANNOTATIONS, LIST_SUFFIX
-    from lmdbvid.operations.unpack.unpack import unpack
+    from lmdbvid.commands.unpack.names import ANNOTATIONS, LIST_SUFFIX
+    from lmdbvid.commands.unpack.unpack import unpack
 
     num_items = unpack(path, folder, overwrite=overwrite)
     say(f"Unpacked {num_items:,} items into {folder}.")
@@ -75,7 +75,7 @@ def bench(path: str, as_json: bool, **options: Any) -> None:
     Example:
       lmdbvid bench train.lmdb --frames 8 --stride 8
     """
-    from lmdbvid.reading.store import Store
+    from lmdbvid.packs.store import Store
     from lmdbvid.training.profile import profile
 
     from .describe import describe_profile
@@ -95,7 +95,7 @@ def verify(path: str, **options: Any) -> None:
     Example:
       lmdbvid verify train.lmdb --decode
     """
-    from lmdbvid.operations.verify import verify
+    from lmdbvid.commands.verify import verify
 
     report = verify(path, **options)
     say(report)
@@ -118,7 +118,7 @@ def show(path: str, key: str | None, output: str, split: str | None, **options: 
     Example:
       lmdbvid show train.lmdb -o sheet.png
     """
-    from lmdbvid.reading.store import Store, training_rows
+    from lmdbvid.packs.store import Store, training_rows
     from lmdbvid.viewer.show import show
 
     store = Store(path)

@@ -9,7 +9,7 @@ import click
 
 from lmdbvid import __version__
 from lmdbvid.errors import LMDBVidError
-from lmdbvid.storage.temporary_folder import explaining_full_temporary_folder
+from lmdbvid.io.temporary_folder import explaining_full_temporary_folder
 from lmdbvid.text import printable
 
 

@@ -27,7 +27,7 @@ def export(path: str, file: str, columns: str | None, **options: Any) -> None:
     Example:
       lmdbvid export train.lmdb rows.parquet --columns row_id,key,seconds
     """
-    from lmdbvid.operations.export import export
+    from lmdbvid.commands.export import export
 
     names = None if columns is None else [name.strip() for name in columns.split(",")]
     report = export(path, file, columns=names, **options)
@@ -46,6 +46,6 @@ def select(path: str, name: str, source: str | None, where: str) -> None:
     Example:
       lmdbvid select train.lmdb long --where "seconds > 2 AND key_fraction >= 0.1"
     """
-    from lmdbvid.operations.select import select
+    from lmdbvid.commands.curate import select
 
     say(select(path, name, source=source, where=where))

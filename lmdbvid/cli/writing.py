@@ -129,7 +129,7 @@ def pack(folder: str, output: str, **options: Any) -> None:
       lmdbvid pack s3://bucket/videos s3://bucket/train.lmdb
       lmdbvid pack JPEGImages/ davis.lmdb --frame-folders --stream mask=Annotations/ --raw mask
     """
-    from lmdbvid.packing.pack import pack
+    from lmdbvid.commands.pack import pack
 
     say(pack(folder, output, **options))
 
@@ -149,7 +149,7 @@ def annotate(path: str, annotations: str, **options: Any) -> None:
       lmdbvid annotate ucf101.lmdb trainlist01.txt --split train
       lmdbvid annotate ucf101.lmdb captions.csv --split train --update
     """
-    from lmdbvid.operations.annotate import annotate
+    from lmdbvid.commands.annotate import annotate
 
     say(annotate(path, annotations, **options))
 
@@ -166,7 +166,7 @@ def remove(path: str, keys: tuple[str, ...], list_path: str | None) -> None:
       lmdbvid remove train.lmdb run/1.mp4 run/2.mp4
       lmdbvid remove train.lmdb --list takedowns.txt
     """
-    from lmdbvid.operations.remove import keys_in_file, remove
+    from lmdbvid.commands.curate import keys_in_file, remove
 
     if not keys and list_path is None:
         raise click.UsageError("Give the keys to remove, or --list FILE.")
@@ -183,7 +183,7 @@ def drop_split(path: str, name: str) -> None:
     Example:
       lmdbvid drop-split train.lmdb unfiltered
     """
-    from lmdbvid.operations.remove import drop_split
+    from lmdbvid.commands.curate import drop_split
 
     say(f"Dropped the split {name!r}, of {drop_split(path, name):,} rows. `lmdbvid merge` frees its space.")
 
@@ -203,7 +203,7 @@ def import_(source: str, output: str, **options: Any) -> None:
       lmdbvid import 'shards/{00000..00099}.tar' train.lmdb
       lmdbvid import imagenet-old.lmdb imagenet.lmdb
     """
-    from lmdbvid.operations.importing import import_dataset
+    from lmdbvid.commands.importing import import_dataset
 
     say(import_dataset(source, output, **options))
 
@@ -217,7 +217,7 @@ def finish(path: str) -> None:
     Example:
       lmdbvid finish train.lmdb
     """
-    from lmdbvid.operations.importing import finish
+    from lmdbvid.commands.importing import finish
 
     say(finish(path))
 
@@ -239,7 +239,7 @@ def merge(packs: tuple[str, ...], output: str, match: tuple[str, ...], **options
       lmdbvid merge a.lmdb b.lmdb both.lmdb
       lmdbvid merge all.lmdb swimming.lmdb --match 'swim/*'
     """
-    from lmdbvid.operations.merge.merge import merge
+    from lmdbvid.commands.merge.merge import merge
 
     def keep(key: str) -> bool:
         return any(fnmatch.fnmatchcase(key, pattern) for pattern in match)
@@ -261,6 +261,6 @@ def copy(source: str, target: str, overwrite: bool) -> None:
       lmdbvid copy train.lmdb s3://bucket/train.lmdb
       lmdbvid copy s3://bucket/train.lmdb /scratch/train.lmdb
     """
-    from lmdbvid.operations.copy import copy
+    from lmdbvid.commands.copy import copy
 
     say(copy(source, target, overwrite=overwrite))

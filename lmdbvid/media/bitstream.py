@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lmdbvid.storage.blob import Bytes
+from lmdbvid.format.blob import Bytes
 
 from .track import Codec
 

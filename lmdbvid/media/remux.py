@@ -16,12 +16,12 @@ from av.container import OutputContainer
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.blob import Blob
 from lmdbvid.media.audio import decoder as audio_decoder
 from lmdbvid.media.audio.track import AudioCodec, AudioTrack, packet_table
 from lmdbvid.media.decode.decoder import configure, make_packet
 from lmdbvid.media.ingest.timeline import strictly_rising
 from lmdbvid.media.pixels import orientation
-from lmdbvid.storage.blob import Blob
 
 from .container import MATROSKA, MP4
 from .edit_list import MOVIE_TICKS_PER_SECOND, end_edit_list

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
-from lmdbvid.storage.blob import Blob
-from lmdbvid.storage.writing.spool import Spool, store_array
+from lmdbvid.format.blob import Blob
+from lmdbvid.format.spool import Spool, store_array
 
 from .audio.track import AudioTrack, packet_table
 from .decode import images

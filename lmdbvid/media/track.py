@@ -8,7 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.storage.blob import Blob, ByteRange, Extent, PagedArray, StoredArray
+from lmdbvid.format.blob import Blob, ByteRange, Extent, PagedArray, StoredArray
 
 MAX_PIXELS = 178_956_970  # where Pillow refuses, too
 MAX_FRAMES = 10_000_000

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from lmdbvid.media.ingest.files import FetchedFile, FileRange
+from lmdbvid import checks
+from lmdbvid.errors import InputError
+from lmdbvid.format.schema import dumps, loads
+from lmdbvid.io import paths
+from lmdbvid.media.ingest.files import File, FileRange, StreamSource
 
-File = str | os.PathLike[str] | bytes | FileRange | FetchedFile
-Media = File | Sequence[File]
+Media = File | os.PathLike[str] | Sequence[File | os.PathLike[str]]
 
 
 @dataclass(frozen=True)
@@ -59,3 +63,109 @@ class Skipped(NamedTuple):
 
     key: str
     reason: str
+
+
+MAIN_STREAM = "video"
+MAX_META_BYTES = 64 << 20
+
+
+class KnownRate(NamedTuple):
+    """A video's mean rate before `unpack`, whose container may declare another: 29.97 for 30."""
+
+    fps: float
+    last_frame_seconds: float  # unless it still ends so, the file is another
+
+
+@dataclass(frozen=True)
+class CheckedItem(Item):
+    """An Item of plain data and absolute paths, which can be sent to another process."""
+
+    media: dict[str, StreamSource]  # type: ignore[assignment]  # by stream name
+    label: int | str | None
+    meta: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]  # contiguous and little-endian
+    notes: dict[str, int] = field(default_factory=dict)  # what its source left out or guessed, and how often
+    is_sound: bool = False  # its source says so, and it needs no `audio_files`
+    known_rates: dict[str, KnownRate] = field(default_factory=dict)  # by stream name
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepackedItem(CheckedItem):
+    """Stands for an item of another pack, which has its media, its meta and its arrays."""
+
+    pack_path: str
+    number: int
+    record_checksum: int  # a record holds the checksums of all else
+
+
+def check_item(item: Item) -> CheckedItem:
+    if isinstance(item, CheckedItem):
+        return item
+    if not isinstance(item, Item):
+        raise InputError(f"pack() takes a folder or an iterable of lmdbvid.Item, and got {item!r:.80}.")
+    if not isinstance(item.key, str) or not item.key:
+        raise InputError(f"An Item's key must be a string that is not empty, not {item.key!r}.")
+    try:
+        dumps(item.key)  # raises if it cannot be encoded
+        streams = item.media if isinstance(item.media, Mapping) else {MAIN_STREAM: item.media}
+        if not streams or not all(isinstance(name, str) for name in streams):
+            raise InputError("media needs at least one stream, and strings as names.")
+        arrays = {str(name): _array(name, array) for name, array in (item.arrays or {}).items()}
+        media = {name: _stream(files) for name, files in streams.items()}
+        meta = _meta(item.meta)
+    except (InputError, UnicodeError) as error:
+        raise InputError(f"Item {item.key!r}: {error}") from None
+    return CheckedItem(item.key, media, _label(item), meta, arrays)
+
+
+def _label(item: Item) -> int | str | None:
+    if item.label is None or isinstance(item.label, str):
+        return item.label
+    label = checks.whole(f"Item {item.key!r}: a label that is not a class name", item.label, -1)
+    if label >= 1 << 63:
+        raise InputError(f"Item {item.key!r}: the label {label} does not fit 63 bits; pass it as a string.")
+    return label
+
+
+def _stream(given: Any) -> StreamSource:
+    if isinstance(given, StreamSource):
+        return given
+    stream = given if isinstance(given, Stream) else Stream(given)
+    media = stream.media
+    files = [_file(frame) for frame in media] if isinstance(media, list | tuple) else _file(media)
+    start = None if stream.start is None else checks.between("start", stream.start, 0, 1e9)
+    end = None if stream.end is None else checks.between("end", stream.end, 0, 1e9)
+    if end is not None and end <= (start or 0):
+        raise InputError(f"a Stream's end, {end:g}, must come after its start, {start or 0:g}.")
+    fps = None if stream.fps is None else checks.between("fps", stream.fps, 0.001, 1e6)
+    return StreamSource(files, start, end, bool(stream.raw), fps)
+
+
+def _file(file: Any) -> File:
+    if isinstance(file, FileRange):
+        return file
+    if isinstance(file, bytes | bytearray | memoryview):
+        return bytes(file)
+    if isinstance(file, str | os.PathLike):
+        return paths.absolute(file)
+    raise InputError(f"media must be a path, a file's bytes or a list of those, not {type(file).__name__}.")
+
+
+def _meta(meta: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not meta:
+        return {}
+    try:
+        data = dumps(dict(meta))
+        plain: dict[str, Any] = loads(data)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"meta must be a dict of plain data ({error}); convert it first.") from None
+    if len(data) > MAX_META_BYTES:
+        raise InputError(f"meta is over the limit of {MAX_META_BYTES:,} bytes; put bulk data in arrays.")
+    return plain
+
+
+def _array(name: str, value: Any) -> NDArray[Any]:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufc" or array.ndim == 0 or array.size == 0:
+        raise InputError(f"arrays[{name!r}] must be numeric, with one row per frame; put other data in meta.")
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<"))

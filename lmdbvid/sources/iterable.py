@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 
-from lmdbvid.spill import Spill
+from lmdbvid.scratch import DiskList
 
-from .checked_item import check_item
-from .item import Item, Skipped
+from .item import Item, Skipped, check_item
 from .source import Reference, Source
 
 
@@ -43,13 +42,13 @@ class ItemStream(Source):
 
     def __init__(self, items: Iterable[Item | Skipped]) -> None:
         self._items = items
-        self._waiting: Spill[Item] | None = None
+        self._waiting: DiskList[Item] | None = None
 
     def __iter__(self) -> Iterator[Item | Skipped]:
         return iter(self._items)
 
     def references(self) -> Iterator[Reference | Skipped]:
-        self._waiting = Spill()
+        self._waiting = DiskList()
         for item in self._items:
             if isinstance(item, Skipped):
                 yield item

@@ -10,13 +10,13 @@ from typing import Any, TypeVar, cast
 
 import xxhash
 
-from lmdbvid.annotations.class_map import ClassMap
-from lmdbvid.annotations.listing import Listing
-from lmdbvid.annotations.row import ListOptions, Row
 from lmdbvid.errors import InputError
-from lmdbvid.storage.files import paths
+from lmdbvid.io import paths
+from lmdbvid.lists.class_map import ClassMap
+from lmdbvid.lists.listing import Listing
+from lmdbvid.lists.row import ListOptions, Row
 
-from .folder import Folder
+from .folder import FolderSource
 from .item import Item, Skipped
 from .iterable import ItemSequence, ItemStream
 from .paired.folder import PairedFolder, Pairing
@@ -47,7 +47,7 @@ def open_source(
     if isinstance(source, Source):
         return source
     if isinstance(source, str | os.PathLike):
-        return Folder(os.fspath(source), frame_folders=frame_folders, exclude=[exclude])
+        return FolderSource(os.fspath(source), frame_folders=frame_folders, exclude=[exclude])
     if isinstance(source, Sequence):
         return ItemSequence(cast(Sequence[Item | Skipped], source))
     return ItemStream(source)

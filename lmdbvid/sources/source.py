@@ -8,10 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from lmdbvid.spill import Spill
+from lmdbvid.scratch import DiskList
 
-from .checked_item import check_item
-from .item import Item, Skipped
+from .item import Item, Skipped, check_item
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,19 +30,19 @@ class Reference:
         return cls(checked.key, checked.label, locator)
 
 
-class Unread(NamedTuple):
+class LazyItems(NamedTuple):
     """Many items, such as a tar's, that only the process that packs them reads. It pickles small."""
 
     read: Callable[[], Iterator[Item | Skipped]]
 
 
 class SourcePart(NamedTuple):
-    length: int | None  # None if some are `Unread`
-    entries: Iterator[Item | Skipped | Unread]  # each is loaded when it is reached
+    length: int | None  # None if some are `LazyItems`
+    entries: Iterator[Item | Skipped | LazyItems]  # each is loaded when it is reached
 
     def items(self) -> Iterator[Item | Skipped]:
         for entry in self.entries:
-            yield from entry.read() if isinstance(entry, Unread) else [entry]
+            yield from entry.read() if isinstance(entry, LazyItems) else [entry]
 
 
 class OwnList(NamedTuple):
@@ -84,13 +83,13 @@ class Source(ABC):
 
     @abstractmethod
     def references(self) -> Iterator[Reference | Skipped]:
-        """One for each item, in the same order, or one for each run of them that loads as `Unread`."""
+        """One for each item, in the same order, or one for each run of them that loads as `LazyItems`."""
 
     @abstractmethod
-    def load(self, locator: Any) -> Item | Skipped | Unread:
+    def load(self, locator: Any) -> Item | Skipped | LazyItems:
         """The item behind a reference."""
 
-    def split(self, references: Spill[Reference | Skipped], total: int) -> Iterator[SourcePart]:
+    def split(self, references: DiskList[Reference | Skipped], total: int) -> Iterator[SourcePart]:
         """Consecutive slices. What is not taken from one before the next is asked for is never loaded.
 
         Part n starts at n * len // total: 10 items in 4 parts start at 0, 2, 5 and 7.
@@ -103,7 +102,7 @@ class Source(ABC):
             for _ in in_part:
                 pass
 
-    def _resolve(self, reference: Reference | Skipped) -> Item | Skipped | Unread:
+    def _resolve(self, reference: Reference | Skipped) -> Item | Skipped | LazyItems:
         item = reference if isinstance(reference, Skipped) else self.load(reference.locator)
         if isinstance(item, Item) and isinstance(reference, Reference):
             return dataclasses.replace(item, label=reference.label)  # which a list may have given it

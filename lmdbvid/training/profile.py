@@ -18,9 +18,9 @@ from lmdbvid.media.decode.pictures import decode_pictures
 from lmdbvid.media.decode.plan import Plan
 from lmdbvid.media.decode.read import decode_into
 from lmdbvid.media.pixels.spec import FrameSpec
-from lmdbvid.reading.store import Store
-from lmdbvid.reading.summary import WORTH_TRANSCODING
-from lmdbvid.reading.video import plan_of, raw_of
+from lmdbvid.packs.info import WORTH_TRANSCODING
+from lmdbvid.packs.store import Store
+from lmdbvid.packs.video import plan_of, raw_of
 from lmdbvid.training.dataset.crops import Crop, RandomResizedCrop
 from lmdbvid.training.dataset.pickers import Clip
 

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.annotations.row import BUILT_IN, CLASH_PREFIX
 from lmdbvid.compat import cached_property
 from lmdbvid.errors import DamagedPackError, InputError
-from lmdbvid.reading.rows import RowTable
-from lmdbvid.reading.table.cells import as_number, as_unicode, is_null
-from lmdbvid.reading.table.source import BUILT_IN_NUMBERS, VALUE_BATCH_ROWS, Batch, Source
-from lmdbvid.storage.columns.cells import ColumnArray, Holds
-from lmdbvid.storage.remote.memory import in_background
+from lmdbvid.format.columns import CellKind, ColumnArray
+from lmdbvid.io.memory import in_background
+from lmdbvid.lists.row import BUILT_IN, CLASH_PREFIX
+from lmdbvid.packs.batch import BUILT_IN_NUMBERS, VALUE_BATCH_ROWS, Batch, Source
+from lmdbvid.packs.cell_types import as_number, as_unicode, is_null
+from lmdbvid.packs.rows import RowTable
 
 Floats = NDArray[np.float64]  # NaN where a row has no number
 
@@ -140,7 +140,7 @@ class Columns:
     def _may_hold_numbers(self, field: str, sample: list[Any]) -> bool:
         split = self.source.split
         updates = None if split is None else split.revision["columns"].get(field)
-        if updates and {Holds.BOOL, Holds.INT, Holds.FLOAT} & set(updates["holds"]):
+        if updates and {CellKind.BOOL, CellKind.INT, CellKind.FLOAT} & set(updates["holds"]):
             return True
         given = [value for value in sample if not is_null(value)]
         if given:

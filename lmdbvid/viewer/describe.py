@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from lmdbvid.errors import LMDBVidError
-from lmdbvid.reading.built_in import built_in_value
-from lmdbvid.reading.rows import RowTable, class_name
-from lmdbvid.reading.table.cells import as_json_value, as_number, is_null
-from lmdbvid.reading.video import Video
-from lmdbvid.storage.columns.cells import ColumnArray
+from lmdbvid.format.columns import ColumnArray
+from lmdbvid.packs.built_in import built_in_value
+from lmdbvid.packs.cell_types import as_json_value, as_number, is_null
+from lmdbvid.packs.rows import RowTable, class_name
+from lmdbvid.packs.video import Video
 from lmdbvid.text import printable
 
 from .columns import LABELS, Columns, all_labels, fold, texts_in

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw
 
 from lmdbvid.errors import DamagedPackError, MediaError
 from lmdbvid.media.raw.colors import in_color
-from lmdbvid.reading import sheet
-from lmdbvid.reading.video import Video, raw_of, read_to_show
+from lmdbvid.packs import sheet
+from lmdbvid.packs.video import Video, raw_of, read_to_show
 from lmdbvid.text import printable
 
 from .describe import number_text

@@ -11,10 +11,9 @@ from typing import Any, Generic, TypeVar
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
-from lmdbvid.reading.split import Split
-from lmdbvid.reading.store import Store, training_rows
-from lmdbvid.reading.video import Video
-from lmdbvid.storage.blob import checksum
+from lmdbvid.format.blob import checksum
+from lmdbvid.packs.store import Split, Store, training_rows
+from lmdbvid.packs.video import Video
 from lmdbvid.text import printable
 
 from . import describe

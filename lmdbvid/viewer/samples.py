@@ -15,8 +15,8 @@ from PIL import Image
 
 from lmdbvid import checks
 from lmdbvid.media.raw.colors import in_color
-from lmdbvid.reading import sheet
-from lmdbvid.reading.rows import class_name
+from lmdbvid.packs import sheet
+from lmdbvid.packs.rows import class_name
 
 Sample = Mapping[str, Any]
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import DamagedPackError, InputError
-from lmdbvid.reading.rows import SplitRows
+from lmdbvid.packs.rows import SplitRows
 
 from .columns import Block, Columns, Floats, fold
 

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from lmdbvid.errors import InputError, LMDBVidError
-from lmdbvid.reading.store import Store
+from lmdbvid.packs.store import Store
 
 from .queries import Queries
 from .wav import Wav

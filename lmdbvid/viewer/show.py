@@ -10,11 +10,10 @@ from PIL import Image
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
-from lmdbvid.reading import sheet
-from lmdbvid.reading.split import Split
-from lmdbvid.reading.store import Store, training_rows
-from lmdbvid.reading.video import Video, strips_of
-from lmdbvid.storage.remote.urls import require_local
+from lmdbvid.io.urls import require_local
+from lmdbvid.packs import sheet
+from lmdbvid.packs.store import Split, Store, training_rows
+from lmdbvid.packs.video import Video, strips_of
 
 from .samples import samples_of, strips_of_sample
 

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 
 from lmdbvid.errors import InputError
-from lmdbvid.reading.video import Video
+from lmdbvid.packs.video import Video
 
 _RATE = 48_000
 _CHANNELS = 2

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from lmdbvid import Item, PackError, Store, merge, pack, verify
+from lmdbvid.format import schema as format
 from lmdbvid.media.pixels import orientation
-from lmdbvid.storage import format
 from tools.support.media import copy_packets, encode, plain_decode, psnr
 
 SHOWN = np.s_[:, 10:74, 6:118]  # of 96 rows and 128 columns

@@ -8,12 +8,12 @@ from PIL import Image
 
 from lmdbvid import Item, Store, pack, unpack
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.media.ingest.images import common, pictures
 from lmdbvid.media.ingest.ingester import Ingester, Settings
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.track import TrackReader, extents
-from lmdbvid.storage.writing.spool import Spool
 from tools.support.media import image_bytes, pack_one, picture, plain_image, psnr, write
 
 

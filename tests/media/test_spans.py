@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from lmdbvid import Item, Store, Stream, pack, unpack, verify
+from lmdbvid.edit.workers.job import pack_item
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.ingest import playback
 from lmdbvid.media.ingest.ingester import Settings
-from lmdbvid.packing.workers.job import pack_item
-from lmdbvid.sources.checked_item import check_item
-from lmdbvid.storage.writing.spool import Spool
+from lmdbvid.sources.item import check_item
 from tests.media.test_audio import with_sound
 from tools.support.media import assert_exact, copy_packets, encode, image_bytes, plain_decode, psnr
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lmdbvid import Item, Store, pack, unpack, verify
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode import parking
 from lmdbvid.media.decode.compiled import CompiledDecoder
 from lmdbvid.media.decode.decoder import make_packet, open_decoder
@@ -19,7 +20,6 @@ from lmdbvid.media.ingest.timeline import steady_timeline
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.pixels.reference import reformat, to_rgb
 from lmdbvid.media.track import TrackReader, extents
-from lmdbvid.storage.writing.spool import Spool
 from tests.media.test_audio import with_sound
 from tools.sample_media import panning
 from tools.support.media import assert_exact, encode, image_bytes, pack_one, plain_decode, psnr

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lmdbvid import Item, annotate, pack
-from lmdbvid.storage.remote import filesystems, memory
+from lmdbvid.io import filesystems, memory
 from tools.sample_media import write_video
 from tools.support.minio import environment, program, running
 from tools.support.relay import relaying

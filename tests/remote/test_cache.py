@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lmdbvid import InputError, Store, verify
-from lmdbvid.storage.remote import cache
-from lmdbvid.storage.remote.cache import BLOCK_BYTES, DiskCache
+from lmdbvid.io import cache
+from lmdbvid.io.cache import BLOCK_BYTES, DiskCache
 from tests.remote.test_reading import content
 
 

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from lmdbvid import LMDBImageFolder, PackError, StorageError, Store, annotate, remove, select, verify
-from lmdbvid.operations.copy import copy
-from lmdbvid.operations.remove import drop_split
-from lmdbvid.storage.remote.retry import PassingError
-from lmdbvid.storage.writing.remote import destination, s3
-from lmdbvid.storage.writing.remote.s3 import S3Bucket
+from lmdbvid.commands.copy import copy
+from lmdbvid.commands.curate import drop_split
+from lmdbvid.edit import remote_destination as destination
+from lmdbvid.io import s3
+from lmdbvid.io.retry import TransientError
+from lmdbvid.io.s3 import S3Bucket
 from tools.support.commands import ROOT, running
 from tools.support.minio import storage_options
 
@@ -100,7 +101,7 @@ def test_a_write_whose_reply_is_lost_counts_once(built_upon, s3_pack, at_the_swi
         write()
         if built_upon:
             rival(s3_pack)
-        raise PassingError("the connection was reset")
+        raise TransientError("the connection was reset")
 
     at_the_switch(lose_reply)
     assert remove(s3_pack, ["3.mp4"]).items == 1

@@ -23,10 +23,10 @@ from lmdbvid import (
     remove,
     verify,
 )
-from lmdbvid.operations.copy import copy
-from lmdbvid.storage.writing import destination, transfer
-from lmdbvid.storage.writing.remote import bucket as buckets
-from lmdbvid.storage.writing.remote import s3
+from lmdbvid.commands.copy import copy
+from lmdbvid.edit import destination
+from lmdbvid.io import bucket as buckets
+from lmdbvid.io import s3, transfer
 from tools.stress.copies import copy_kills
 from tools.stress.trials import failures
 from tools.support.commands import ROOT, cli
@@ -145,7 +145,7 @@ def test_a_part_with_other_bytes_is_sent_again(large_pack, bucket, tmp_path, mon
     damaged = shutil.copytree(large_pack, tmp_path / "damaged")
     flip(damaged / "data.mdb", PART // 2)
     with monkeypatch.context() as patch:
-        patch.setattr("lmdbvid.operations.copy.check_data_file", lambda *_: None)
+        patch.setattr("lmdbvid.commands.copy.check_data_file", lambda *_: None)
         stop_upload(damaged, f"{bucket}/copy", monkeypatch)
     report = copy(large_pack, f"{bucket}/copy")
     assert report.bytes - report.bytes_sent == PART

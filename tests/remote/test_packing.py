@@ -21,13 +21,13 @@ from lmdbvid import (
     remove,
     verify,
 )
-from lmdbvid.packing.draft import Draft
-from lmdbvid.packing.output import volumes
-from lmdbvid.packing.output.task_file import TaskFile
-from lmdbvid.storage import manifest
-from lmdbvid.storage.writing.remote.bucket import Bucket
-from lmdbvid.storage.writing.remote.s3 import S3Bucket
-from lmdbvid.storage.writing.transaction import PackTransaction
+from lmdbvid.edit import volumes
+from lmdbvid.edit.draft import Draft
+from lmdbvid.edit.task_file import TaskFile
+from lmdbvid.edit.transaction import PackTransaction
+from lmdbvid.format import manifest
+from lmdbvid.io.bucket import Bucket
+from lmdbvid.io.s3 import S3Bucket
 from tools.support.cluster import running_cluster
 from tools.support.commands import cli, kill_tree, running, until
 from tools.support.media import image_bytes, write

@@ -33,9 +33,11 @@ from lmdbvid import (
     annotate,
     pack,
 )
+from lmdbvid.io import memory, retry
+from lmdbvid.io import prefetch as ahead
+from lmdbvid.io import remote_file as file
+from lmdbvid.io.objects import RemoteObject
 from lmdbvid.media.decode import parking
-from lmdbvid.storage.remote import ahead, file, memory, retry
-from lmdbvid.storage.remote.objects import RemoteObject
 from lmdbvid.training.dataset.indexing import SeededIndex
 from lmdbvid.training.loader import loader as loader_module
 from tools.support.values import image_file, noise, video_file

@@ -22,7 +22,8 @@ from lmdbvid import (
     pack,
     verify,
 )
-from lmdbvid.storage.remote import ahead, http, retry
+from lmdbvid.io import http, retry
+from lmdbvid.io import prefetch as ahead
 from tests.test_promises import facts
 from tools.support.commands import ROOT, cli
 from tools.support.media import image_bytes

@@ -23,7 +23,7 @@ from lmdbvid import (
     pack,
     verify,
 )
-from lmdbvid.storage.remote import objects, retry
+from lmdbvid.io import objects, retry
 from tests.remote.test_reading import CLIP, content, send_content
 from tests.test_promises import facts
 from tools.support.commands import ROOT, cli

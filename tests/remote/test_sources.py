@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from lmdbvid import InputError, Item, StorageError, Store, Stream, finish, import_dataset, merge, pack
-from lmdbvid.packing import draft
-from lmdbvid.packing.workers import pool
+from lmdbvid.edit import draft
+from lmdbvid.edit.workers import pool
 from tests.sources.test_lerobot import make_dataset
 from tools.support.commands import cli
 from tools.support.media import encode, image_bytes, plain_decode, write

@@ -9,7 +9,7 @@ from PIL import Image
 
 from lmdbvid import InputError, Item, Store, finish, pack
 from lmdbvid.cli import main
-from lmdbvid.packing.draft import Draft
+from lmdbvid.edit.draft import Draft
 from tools.support.media import numbered_frames, numbers_in, write
 
 FRAMES = numbered_frames(12)

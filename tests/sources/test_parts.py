@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from lmdbvid import InputError, Item, Store, finish, import_dataset, pack
-from lmdbvid.sources.legacy import LegacyLMDB
+from lmdbvid.sources.old_lmdb import LegacyLMDB
 from tests.sources.test_import import old_lmdb
 from tools.support.media import image_bytes
 from tools.support.packs import content

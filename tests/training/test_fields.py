@@ -23,8 +23,7 @@ from lmdbvid import (
     pack,
 )
 from lmdbvid.errors import UnknownKeyError
-from lmdbvid.storage.columns.cells import ARRAY_TYPES, ColumnArray
-from lmdbvid.storage.columns.files import ColumnFiles
+from lmdbvid.format.columns import ARRAY_TYPES, ColumnArray, ColumnFiles
 from tests.media.test_audio import with_sound
 from tools.support.media import image_bytes, write
 

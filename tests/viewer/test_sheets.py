@@ -15,7 +15,7 @@ from lmdbvid import (
     pack,
     show,
 )
-from lmdbvid.reading import sheet
+from lmdbvid.packs import sheet
 from tests.viewer.page import MARKUP
 from tools.support.commands import cli
 from tools.support.media import psnr, write

@@ -18,9 +18,9 @@ import numpy as np
 from PIL import Image
 
 from lmdbvid import LMDBVidError, PackError, annotate, pack, remove, verify
-from lmdbvid.operations.copy import copy
-from lmdbvid.storage.writing.remote import bucket
-from lmdbvid.storage.writing.transaction import is_vacant
+from lmdbvid.commands.copy import copy
+from lmdbvid.edit.transaction import is_vacant
+from lmdbvid.io import bucket
 from tools.support import minio
 from tools.support.packs import content, listing, sources
 

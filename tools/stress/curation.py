@@ -20,9 +20,9 @@ import numpy as np
 from PIL import Image
 
 from lmdbvid import Item, LMDBVidError, Store, annotate, pack, remove, select, verify
-from lmdbvid.operations.remove import drop_split
-from lmdbvid.storage.columns.files import COLUMN_FILES
-from lmdbvid.storage.format import MANIFEST_FILE
+from lmdbvid.commands.curate import drop_split
+from lmdbvid.format.columns import COLUMN_FILES
+from lmdbvid.format.schema import MANIFEST_FILE
 from tools.support.packs import comparable
 
 from .common import Outcomes, in_a_child
@@ -50,7 +50,7 @@ def _curated_pack(work: Path) -> Path:
     rows = ({"path": f"{n % _NUM_ITEMS}.png", "label": "ab"[n % 2], "score": -1.0} for n in range(_NUM_ROWS))
     annotate(path, rows, split="clips")
     annotate(path, _new_values(range(1, _NUM_ROWS, 16), seed=0), split="clips", update=True)
-    importlib.import_module("lmdbvid.reading.table.condition")  # once, and not in each child
+    importlib.import_module("lmdbvid.packs.condition")  # once, and not in each child
     # DuckDB's threads would not survive the forks to come.
     assert (
         in_a_child(_runner(lambda path: select(path, "good", source="clips", where="score > 0"), path)) == 0

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from lmdbvid import Item, LMDBVidError, Store, pack, verify
-from lmdbvid.storage.format import CHUNK_BYTES, Kind
-from lmdbvid.storage.manifest import SIDE_PREFIX
+from lmdbvid.format.manifest import SIDE_PREFIX
+from lmdbvid.format.schema import CHUNK_BYTES, EntryKind
 from tools.support.packs import content, listing, sources
 
 from .common import Outcomes, in_a_child
@@ -24,7 +24,7 @@ def _regions(path: Path) -> dict[str, list[int]]:
     """The file's offsets, by what lies there. Of LMDB's own pages, only bytes in use count."""
     file, data = Store(path).row_table.snapshot.files[0], np.fromfile(path / "data.mdb", np.uint8)
     kinds = np.where(np.convolve(data > 0, np.ones(9), "same") > 0, 2, 3)
-    places = [file.catalogue.value(Kind.PLACE, chunk) for chunk in range(file.header["chunks"])]
+    places = [file.catalogue.value(EntryKind.PLACE, chunk) for chunk in range(file.header["chunks"])]
     for offset, size, _ in places:
         kinds[offset : offset + size] = 3
     for name in file.header["tables"]:

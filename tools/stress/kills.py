@@ -22,7 +22,7 @@ _PACKER = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 from lmdbvid.cli import main
-from lmdbvid.packing import draft, pack
+from lmdbvid.edit import draft
 draft.CHECKPOINT_SECONDS = 0.01
 print(flush=True)
 main(sys.argv[1:])

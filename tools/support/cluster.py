@@ -18,7 +18,7 @@ def running_cluster(folder):
         f"tcp://127.0.0.1:{port}",
         ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
     )
-    faults = "from lmdbvid.packing import draft\nfrom lmdbvid.packing.workers import pool\n"
+    faults = "from lmdbvid.edit import draft\nfrom lmdbvid.edit.workers import pool\n"
     faults += "draft.CHECKPOINT_SECONDS = 0\n"
     faults += "pool.WORKER_PROGRAM = 'from tools.support.faults import main; main()'"
     options = ["--nthreads", 1, "--no-nanny", "--local-directory", folder, "--preload", faults]

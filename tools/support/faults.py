@@ -3,7 +3,7 @@
 import ctypes
 import faulthandler
 
-from lmdbvid.packing.workers import job, process
+from lmdbvid.edit.workers import job, process
 
 
 def pack_item(item, settings, spool):

@@ -8,11 +8,11 @@ from unittest import mock
 from PIL import Image
 
 from lmdbvid import Item, finish, pack
-from lmdbvid.packing.shards import ShardPlan
-from lmdbvid.packing.workers.job import pack_item
-from lmdbvid.storage.format import DATA_FILE, name_hash
-from lmdbvid.storage.writing.spool import Spool
-from lmdbvid.storage.writing.writer import Writer
+from lmdbvid.edit.parts import ShardPlan
+from lmdbvid.edit.workers.job import pack_item
+from lmdbvid.format.schema import DATA_FILE, name_hash
+from lmdbvid.format.spool import Spool
+from lmdbvid.format.writer import Writer
 
 
 def multiplied(few, path, count):
@@ -56,8 +56,8 @@ def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
         return plans[0]
 
     with (
-        mock.patch("lmdbvid.packing.pack_items.pack_in_workers", _in_this_process),
-        mock.patch("lmdbvid.packing.shards.ShardPlan", shared_plan),
+        mock.patch("lmdbvid.edit.build.pack_in_workers", _in_this_process),
+        mock.patch("lmdbvid.edit.parts.ShardPlan", shared_plan),
     ):
         for number in range(shards):
             pack(items, path, part=f"{number}/{shards}")

@@ -15,13 +15,13 @@ from av.container import InputContainer
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.clock import MAX_PAUSE_SECONDS, Shifts, has_guessed_time, may_jump
 from lmdbvid.media.container import open_container
 from lmdbvid.media.decode.decoder import make_packet
 from lmdbvid.media.row_buffer import RowBuffer
 from lmdbvid.media.streams import choose_audio
 from lmdbvid.media.track import MARK_EVERY, add_note, add_notes
-from lmdbvid.storage.writing.spool import Spool, store_array
 
 from .decoder import decode_packet, open_decoder, to_samples
 from .drift import Drift

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.format.blob import Blob, ByteRange
 from lmdbvid.media.decode.decoder import make_packet
 from lmdbvid.media.track import MARK_EVERY, byte_span, extents
-from lmdbvid.storage.blob import Blob, ByteRange
 
 from .decoder import decode_packet, open_decoder, to_samples
 from .samples import Samples, num_channels, plain_layout, resample

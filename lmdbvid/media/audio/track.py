@@ -6,8 +6,8 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from lmdbvid.format.blob import Blob, PagedArray, StoredArray
 from lmdbvid.media.track import Notes
-from lmdbvid.storage.blob import Blob, PagedArray, StoredArray
 
 # One row for each packet. Times count samples, from the first one that a player gives.
 ROW = np.dtype(

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.format.blob import ByteRange
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import TrackReader, byte_span
-from lmdbvid.storage.blob import ByteRange
 
 from . import compiled
 from .canvas import Canvas

@@ -13,10 +13,10 @@ from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.blob import Bytes
 from lmdbvid.media.pixels.reference import to_rgb
 from lmdbvid.media.pixels.values import frame_values
 from lmdbvid.media.track import MAX_PIXELS, Codec
-from lmdbvid.storage.blob import Bytes
 
 
 def configure(context: VideoCodecContext, codec: Codec) -> None:

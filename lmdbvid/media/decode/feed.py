@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from lmdbvid.format.blob import Bytes
 from lmdbvid.media import bitstream
 from lmdbvid.media.track import KEYFRAME, Codec, TrackReader
-from lmdbvid.storage.blob import Bytes
 
 from .canvas import Canvas
 from .plan import Run

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.blob import Bytes
 from lmdbvid.media.pixels import orientation
-from lmdbvid.storage.blob import Bytes
 
 from . import image_repair
 

@@ -20,9 +20,9 @@ import av
 import numpy as np
 from PIL import Image, JpegImagePlugin, _imaging
 
+from lmdbvid.format.blob import Bytes
 from lmdbvid.media import core
 from lmdbvid.media.pixels.convert import Band
-from lmdbvid.storage.blob import Bytes
 
 from .decoder import make_packet
 

@@ -9,9 +9,9 @@ import numpy as np
 from av import VideoFrame
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.blob import Bytes
 from lmdbvid.media.pixels.convert import Band, Converter, Picture
 from lmdbvid.media.track import extents
-from lmdbvid.storage.blob import Bytes
 
 from . import images, jpeg
 from .feed import GAP_BYTES, Feed

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import av
 from av.video.codeccontext import VideoCodecContext
 
+from lmdbvid.format.blob import Blob
 from lmdbvid.media.track import KEYFRAME, Codec
-from lmdbvid.storage.blob import Blob
 
 from .canvas import Canvas
 from .decoder import make_packet, open_decoder

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.format.blob import Extent, PagedArray
 from lmdbvid.media.track import DROPPABLE, TrackReader, extents
-from lmdbvid.storage.blob import Extent, PagedArray
 
 _MOST_DELAY_PACKETS = 64
 

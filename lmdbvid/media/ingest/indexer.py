@@ -9,12 +9,12 @@ import numpy as np
 from av.video.frame import PictureType
 from numpy.typing import NDArray
 
+from lmdbvid.format.spool import Spool
 from lmdbvid.media import bitstream
 from lmdbvid.media.decode.decoder import frame_hash
 from lmdbvid.media.decode.plan import mean_decodes
 from lmdbvid.media.row_buffer import RowBuffer
 from lmdbvid.media.track import DROPPABLE, KEYFRAME, ROW, Codec, Track
-from lmdbvid.storage.writing.spool import Spool
 
 from .proof import prove
 from .timeline import NO_TIME, Ticks, Timeline

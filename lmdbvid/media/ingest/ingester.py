@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.audio.ingest import ingest_audio
 from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.decode import images
 from lmdbvid.media.track import Track, add_note
-from lmdbvid.storage.writing.spool import Spool
 
 from . import container_crop
 from .files import File, StreamSource, name_of, open_file, read_image_file

@@ -8,11 +8,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.format.blob import Blob
 from lmdbvid.media.decode import plan
 from lmdbvid.media.decode.decoder import frame_hash
 from lmdbvid.media.decode.plain import PlainDecoder, decode_run
 from lmdbvid.media.track import DROPPABLE, KEYFRAME, Codec
-from lmdbvid.storage.blob import Blob
 
 
 def prove(rows: NDArray[np.void], num_frames: int, codec: Codec, blob: Blob) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.decode.plan import mean_decodes
 from lmdbvid.media.track import FRAME_COLUMNS, MARK_EVERY, Track, TrackReader
-from lmdbvid.storage.writing.spool import Spool, store_array
 
 from .timeline import Timeline, keep_only, timeline_of
 

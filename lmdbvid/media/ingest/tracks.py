@@ -8,8 +8,8 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
 
+from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.track import MARK_EVERY, Codec, Track
-from lmdbvid.storage.writing.spool import Spool, store_array
 
 from .timeline import Timeline
 

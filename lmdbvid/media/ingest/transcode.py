@@ -15,10 +15,10 @@ from av.video.plane import VideoPlane
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode.decoder import make_packet, open_decoder
 from lmdbvid.media.pixels.reference import reformat
 from lmdbvid.media.track import Track, add_note
-from lmdbvid.storage.writing.spool import Spool
 
 from .encoders import DEFAULT_CODEC, DEFAULT_CRF, LOSSLESS, CodecChoice, lossy_setup, new_encoder
 from .indexer import Indexer

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.pixels.orientation import TRANSPOSE, turn_shape
 from lmdbvid.media.track import Track, add_notes
-from lmdbvid.storage.writing.spool import Spool
 
 from .indexer import Indexer
 from .playback import Excerpt, Playback

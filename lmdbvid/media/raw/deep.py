@@ -7,13 +7,13 @@ from av import VideoFrame
 from numpy.typing import NDArray
 from PIL import Image
 
+from lmdbvid.format.blob import Bytes
 from lmdbvid.media.decode import images
 from lmdbvid.media.pixels.convert import Picture
 from lmdbvid.media.pixels.orientation import displayed_part, turn_shape
 from lmdbvid.media.pixels.reference import INTERPOLATIONS, reformat, to_rgb
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import Track
-from lmdbvid.storage.blob import Bytes
 
 from .images import has_deep_channels, values
 

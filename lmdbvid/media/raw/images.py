@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image, ImageFile, TiffImagePlugin
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.blob import Bytes
 from lmdbvid.media.decode import images
 from lmdbvid.media.decode.decoder import make_packet
 from lmdbvid.media.pixels import orientation
 from lmdbvid.media.pixels.values import Values, frame_values
-from lmdbvid.storage.blob import Bytes
 
 _FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP", "JPEG", "MPO")
 _PNG_BITS_AT = 24  # in the header

@@ -10,16 +10,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from lmdbvid import checks
-from lmdbvid.annotations.text import check_encoding
 from lmdbvid.errors import InputError
-from lmdbvid.sources.checked_item import MAIN_STREAM, check_item
-from lmdbvid.sources.folder import Folder
-from lmdbvid.sources.item import Item, Skipped, Stream
+from lmdbvid.io import paths
+from lmdbvid.lists.text import check_encoding
+from lmdbvid.sources.folder import FolderSource
+from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped, Stream, check_item
 from lmdbvid.sources.source import OwnList, Reference, Source
-from lmdbvid.storage.files import paths
 
-from .name_index import NameIndex, may_be_media, name_of
-from .parallel import ParallelFolder
+from .parallel import NameIndex, ParallelFolder, may_be_media, name_of
 from .sidecars import is_sidecar, read_fields
 
 _NO_SIDECAR = "a file has no .txt or .json beside it, and so no fields; the dataset's defaults= fills those"
@@ -70,7 +68,7 @@ class PairedFolder(Source):
     ) -> None:
         # Any of the folders may lie inside another.
         self._exclude = [exclude, *map(paths.named, [root, *pairing.streams.values()])]
-        self._main = Folder(root, frame_folders=frame_folders, exclude=self._exclude)
+        self._main = FolderSource(root, frame_folders=frame_folders, exclude=self._exclude)
         self.location = self._root = paths.absolute(root)
         for name, folder in pairing.streams.items():
             if paths.identity(paths.named(folder)) == paths.identity(self._root):

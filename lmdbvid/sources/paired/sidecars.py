@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from lmdbvid.annotations.fields import storable
-from lmdbvid.annotations.formats import json_document
-from lmdbvid.annotations.text import TextFile
 from lmdbvid.errors import InputError
-from lmdbvid.storage.files import paths
-from lmdbvid.storage.format import dumps
+from lmdbvid.format.schema import dumps
+from lmdbvid.io import paths
+from lmdbvid.lists.fields import storable
+from lmdbvid.lists.formats import json_document
+from lmdbvid.lists.text import TextFile
 
 MAX_SIDECAR_BYTES = 16 << 20
 

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from lmdbvid.media.pixels.spec import FrameSpec
-from lmdbvid.reading.video import Video, raw_of, read_views
+from lmdbvid.packs.video import Video, raw_of, read_views
 from lmdbvid.training.batches.batch import MIN_SHARED_BYTES, BatchRow
 
 Pixels = NDArray[Any] | torch.Tensor  # a tensor only from a GPU

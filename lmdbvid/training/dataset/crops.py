@@ -17,7 +17,7 @@ from lmdbvid.errors import InputError, MediaError
 from lmdbvid.media.pixels.orientation import Box
 from lmdbvid.media.pixels.reference import INTERPOLATIONS
 from lmdbvid.media.pixels.spec import FrameSpec
-from lmdbvid.reading.video import Video
+from lmdbvid.packs.video import Video
 
 from .pickers import spread
 

@@ -17,16 +17,16 @@ from torch.utils.data import Dataset
 from lmdbvid import checks
 from lmdbvid.errors import DamagedPackError, InputError, MediaError, UnknownKeyError
 from lmdbvid.media import core
-from lmdbvid.reading.store import Store, training_rows
-from lmdbvid.reading.video import Video, raw_of
+from lmdbvid.packs.store import Store, training_rows
+from lmdbvid.packs.video import Video, raw_of
 
 from . import indexing, prefetch
 from .context import CPU_DECODER, Pixels, SampleContext, SampleSeeds, read_raw_views
 from .crops import CenterCrop, Cropper
 from .fields import checked_defaults, is_built_in, prefetch_field, read_field
 from .pickers import Clip, Picker
+from .resample import buckets_behind, in_same_bucket, with_same_shapes
 from .sound import Audio, sound_ranges
-from .stand_ins import buckets_behind, in_same_bucket, with_same_shapes
 from .streams import check_names, check_offsets, specs_by_stream, streams_of
 from .transforms.runner import TransformRunner
 from .views import Views, choose_views, leading_stream

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from lmdbvid.annotations.columns import normal
-from lmdbvid.annotations.row import BUILT_IN
 from lmdbvid.errors import InputError, UnknownKeyError
-from lmdbvid.reading.built_in import built_in_value
-from lmdbvid.reading.rows import RowTable, SplitRows
-from lmdbvid.reading.video import Video
-from lmdbvid.storage.columns.cells import ARRAY_TYPES, ColumnArray
-from lmdbvid.storage.split_table import ABSENT
+from lmdbvid.format.columns import ARRAY_TYPES, ColumnArray
+from lmdbvid.lists.columns import normal
+from lmdbvid.lists.row import BUILT_IN
+from lmdbvid.packs.built_in import built_in_value
+from lmdbvid.packs.rows import RowTable, SplitRows
+from lmdbvid.packs.table import ABSENT
+from lmdbvid.packs.video import Video
 from lmdbvid.training.batches.collate import Ragged
 
 from .context import SampleContext

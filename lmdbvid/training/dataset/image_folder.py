@@ -15,8 +15,8 @@ from torch.utils.data import Dataset
 from lmdbvid.errors import InputError
 from lmdbvid.media import core
 from lmdbvid.media.decode.cursor import ranges_to_read
-from lmdbvid.reading.store import Store, training_rows
-from lmdbvid.reading.video import plan_of, raw_of
+from lmdbvid.packs.store import Store, training_rows
+from lmdbvid.packs.video import plan_of, raw_of
 
 from . import prefetch
 from .indexing import read_batch, seeds_from_sampler

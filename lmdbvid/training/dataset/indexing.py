@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import get_worker_info
 
-from lmdbvid.storage.remote.ahead import Prefetcher
+from lmdbvid.io.prefetch import Prefetcher
 from lmdbvid.training.batches.batch import BatchRow
 from lmdbvid.training.batches.collate import tie_all_to_batch, tie_to_batch
 from lmdbvid.training.batches.stock_worker import StockBatch

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError, MediaError
-from lmdbvid.reading.video import Video
+from lmdbvid.packs.video import Video
 
 Picker = Callable[[Video, np.random.Generator], ArrayLike]
 

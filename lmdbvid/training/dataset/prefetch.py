@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
+from lmdbvid.format.blob import ByteRange
+from lmdbvid.io.folder import Folder
+from lmdbvid.io.local import LocalFolder
 from lmdbvid.media.decode.cursor import ranges_to_read
-from lmdbvid.reading.split import Videos
-from lmdbvid.reading.video import Video, plan_of
-from lmdbvid.storage.blob import ByteRange
-from lmdbvid.storage.files.folder import Folder
-from lmdbvid.storage.files.local import LocalFolder
+from lmdbvid.packs.store import Videos
+from lmdbvid.packs.video import Video, plan_of
 
 from .pickers import Clip, Picker, Segments
-from .stand_ins import buckets_behind
+from .resample import buckets_behind
 from .views import Views
 from .windows import Windows
 

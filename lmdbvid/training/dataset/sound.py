@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
+from lmdbvid.format.blob import ByteRange
 from lmdbvid.media.audio import sound
-from lmdbvid.reading.video import Video
-from lmdbvid.storage.blob import ByteRange
+from lmdbvid.packs.video import Video
 
 _TIMESTAMP_ERROR_SECONDS = 1.5e-3
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from lmdbvid.errors import InputError, MediaError
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import was_shrunk
-from lmdbvid.reading.requests import checked_spec
-from lmdbvid.reading.video import Video, raw_of, reader_of
+from lmdbvid.packs.requests import checked_spec
+from lmdbvid.packs.video import Video, raw_of, reader_of
 
 from .crops import Crop
 

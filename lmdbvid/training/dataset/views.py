@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.media.matching import is_still
-from lmdbvid.reading.requests import frame_numbers
-from lmdbvid.reading.video import Video, reader_of
+from lmdbvid.packs.requests import frame_numbers
+from lmdbvid.packs.video import Video, reader_of
 
 from .context import SampleContext
 from .crops import Crop, Cropper

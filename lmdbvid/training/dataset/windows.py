@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
-from lmdbvid.reading.rows import RowTable
-from lmdbvid.reading.video import Video
+from lmdbvid.packs.rows import RowTable
+from lmdbvid.packs.video import Video
 
 MAX_OFFSETS = 1_000_000  # for one name
 

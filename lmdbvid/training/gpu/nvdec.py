@@ -25,7 +25,7 @@ from lmdbvid.media.ingest.tracks import describe_codec
 from lmdbvid.media.pixels.orientation import turn_shape
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import Codec, Track, TrackReader
-from lmdbvid.reading.video import Video, plan_of, read_views
+from lmdbvid.packs.video import Video, plan_of, read_views
 from lmdbvid.training.dataset.context import Allocate
 
 from . import nv12

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from lmdbvid.storage.files.folder import Folder
-from lmdbvid.storage.remote import retry
-from lmdbvid.storage.remote.ahead import Prefetch, Prefetcher
+from lmdbvid.io import retry
+from lmdbvid.io.folder import Folder
+from lmdbvid.io.prefetch import Prefetch, Prefetcher
 from lmdbvid.training.dataset.indexing import Seeds
 from lmdbvid.training.dataset.prefetch import remote_folder
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset
 
-from lmdbvid.reading.split import Videos
+from lmdbvid.packs.store import Videos
 from lmdbvid.training.dataset.windows import WindowIndex
 
 from .wrappers import OurDataset

@@ -12,7 +12,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from lmdbvid.errors import LMDBVidError
-from lmdbvid.reading.video import Video, reader_of
+from lmdbvid.packs.video import Video, reader_of
 from lmdbvid.training.dataset.dataset import LMDBVideoDataset
 from lmdbvid.training.dataset.prefetch import remote_folder
 from lmdbvid.training.dataset.streams import streams_of

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lmdbvid import checks
 from lmdbvid.errors import DamagedPackError, InputError, MediaError
-from lmdbvid.reading.video import Video
+from lmdbvid.packs.video import Video
 from lmdbvid.training.dataset.crops import CenterCrop, Crop
 from lmdbvid.training.dataset.pickers import Clip, longest_clip
 

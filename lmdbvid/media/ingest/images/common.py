@@ -11,13 +11,13 @@ import numpy as np
 from PIL import Image
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.blob import Extent
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode import images
 from lmdbvid.media.ingest.files import File, name_of, open_file, read_image_file
 from lmdbvid.media.ingest.timeline import Timeline, steady_timeline
 from lmdbvid.media.ingest.tracks import new_track
 from lmdbvid.media.track import KEYFRAME, MAX_FRAMES, ROW, Codec, Track
-from lmdbvid.storage.blob import Extent
-from lmdbvid.storage.writing.spool import Spool
 
 STILL_TIMELINE = Timeline(np.zeros(1, np.int64), duration_ticks=0, time_base=Fraction(1), fps=0.0)
 PAGES_LEFT_OUT = "only the first page or picture of an image file is read; save the others as separate files"

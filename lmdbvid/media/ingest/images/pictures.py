@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode import image_repair, images
 from lmdbvid.media.ingest.files import File
 from lmdbvid.media.ingest.timeline import repaired_timeline
@@ -23,7 +24,6 @@ from lmdbvid.media.ingest.transcode import Transcode, encode_thinned, shrink
 from lmdbvid.media.pixels.orientation import turn_shape, upright
 from lmdbvid.media.pixels.reference import resize
 from lmdbvid.media.track import Track, add_note, add_notes
-from lmdbvid.storage.writing.spool import Spool
 
 from .common import (
     PAGES_LEFT_OUT,

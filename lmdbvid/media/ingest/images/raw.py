@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode import images
 from lmdbvid.media.ingest.files import File
 from lmdbvid.media.ingest.thinning import describe_thinning
@@ -17,7 +18,6 @@ from lmdbvid.media.ingest.timeline import keep_only
 from lmdbvid.media.pixels.orientation import turn_shape
 from lmdbvid.media.raw import images as raw_images
 from lmdbvid.media.track import Raw, Track, add_notes
-from lmdbvid.storage.writing.spool import Spool
 
 from .common import (
     PAGES_LEFT_OUT,

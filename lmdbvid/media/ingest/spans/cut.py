@@ -9,6 +9,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.format.blob import Blob
+from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.audio import track as audio
 from lmdbvid.media.container import MP4
 from lmdbvid.media.decode.plain import PlainDecoder, decode_run
@@ -28,8 +30,6 @@ from lmdbvid.media.track import (
     add_notes,
     extents,
 )
-from lmdbvid.storage.blob import Blob
-from lmdbvid.storage.writing.spool import Spool, store_array
 
 
 def cut_track(

@@ -16,6 +16,7 @@ import numpy as np
 import xxhash
 
 from lmdbvid.errors import MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media.audio.ingest import ingest_audio
 from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.ingest.files import File, StreamSource
@@ -24,7 +25,6 @@ from lmdbvid.media.ingest.timeline import Timeline
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.ingest.videos import IngestedVideo, ingest_video
 from lmdbvid.media.track import TrackReader, add_note
-from lmdbvid.storage.writing.spool import Spool
 
 from .cut import cut_sound, cut_track
 from .frames import frames_in

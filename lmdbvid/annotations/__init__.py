@@ -1,1 +1,0 @@
-"""Annotation lists, as people really save them: rows, their files, classes and spans."""

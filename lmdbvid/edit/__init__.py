@@ -1,0 +1,1 @@
+"""Changing a pack. Every change is one edit, which publishes one version."""

@@ -1,0 +1,214 @@
+"""The work on one item: from its source files to the blob that the pack stores."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmdbvid.errors import MediaError, PackError
+from lmdbvid.format.blob import PagedArray, StoredArray
+from lmdbvid.format.schema import CONTAINER_CROP, RAW, Flag, dumps
+from lmdbvid.format.spool import Spool, store_array, store_rows
+from lmdbvid.format.writer import MediaColumns
+from lmdbvid.media.audio.track import AudioTrack
+from lmdbvid.media.ingest.ingester import Ingester, Settings
+from lmdbvid.media.ingest.playback import NoVideoError
+from lmdbvid.media.ingest.timeline import timeline_of
+from lmdbvid.media.matching import note_mismatches, seconds_of
+from lmdbvid.media.repack import copy_sound, repack_tracks
+from lmdbvid.media.track import Notes, Track, TrackReader, add_notes
+from lmdbvid.packs.item import StoredItem
+from lmdbvid.packs.pack import Pack
+from lmdbvid.sources.item import CheckedItem, RepackedItem
+
+_ORIGIN_FLAGS = {"copied": Flag(0), "transcoded": Flag.TRANSCODED, "expanded": Flag.EXPANDED}
+
+
+class Packed(NamedTuple):
+    """An item's row, but for its position and its label."""
+
+    blob_bytes: int
+    record_bytes: int
+    record_checksum: int
+    media: MediaColumns
+    notes: Notes
+    features: list[str]  # of the format, which a reader must know
+    meta_names: list[str] | None  # None if an earlier release packed it, in a run that was stopped
+
+
+def pack_item(item: CheckedItem, settings: Settings, spool: Spool) -> Packed:
+    """Write the item's blob to `spool`, with its record last."""
+    if settings.transcode:
+        settings = dataclasses.replace(settings, transcode=settings.transcode.for_one_item())
+    if isinstance(item, RepackedItem):
+        record = repack_item(item, settings, spool)
+    else:
+        record = _ingest_item(item, settings, spool)
+    tracks, sound = list(record["streams"].values()), record["audio"]
+    media = _video_columns(tracks, sound) if tracks else _sound_columns(sound)
+    _, record_bytes, record_checksum = spool.append(dumps(record))
+    return Packed(
+        spool.size, record_bytes, record_checksum, media, *notes_and_features(record), list(record["meta"])
+    )
+
+
+def _ingest_item(item: CheckedItem, settings: Settings, spool: Spool) -> dict[str, Any]:
+    ingester = Ingester(spool, settings)
+    tracks = _ingest_streams(item, ingester, settings)
+    _restore_rates(item, tracks, spool)
+    note_mismatches(list(tracks.values()))
+    add_notes(next(iter(tracks.values()), ingester.sound), item.notes)
+    num_frames = next(iter(tracks.values()))["frames"] if tracks else 0
+    is_kept = [track.pop("is_kept", None) for track in tracks.values()]
+    arrays = _store_arrays(item, num_frames, is_kept[0] if tracks else None, spool)
+    return {
+        "key": item.key,
+        "meta": item.meta,
+        "streams": tracks,
+        "audio": ingester.sound,
+        "arrays": arrays,
+    }
+
+
+def _restore_rates(item: CheckedItem, tracks: dict[str, Track], spool: Spool) -> None:
+    for name, known in item.known_rates.items():
+        if name in tracks and "is_kept" not in tracks[name]:
+            reader = TrackReader(tracks[name], spool)
+            last_frame_seconds = reader.start_seconds(reader.num_frames - 1)
+            if abs(last_frame_seconds - known.last_frame_seconds) <= reader.tolerance_seconds:
+                tracks[name]["fps"] = known.fps
+
+
+def notes_and_features(record: Mapping[str, Any]) -> tuple[Notes, list[str]]:
+    """Those of all tracks of an item."""
+    notes = Counter[str]()
+    for track in [*record["streams"].values(), record["audio"] or {}]:
+        notes.update(track.get("notes", {}))
+    fields = {field for track in record["streams"].values() for field in track}
+    return dict(notes), [feature for feature in (CONTAINER_CROP, RAW) if feature in fields]
+
+
+def _ingest_streams(item: CheckedItem, ingester: Ingester, settings: Settings) -> dict[str, Track]:
+    """The tracks of pictures. A stream of sound alone becomes the item's audio instead."""
+    has_several = len(item.media) > 1
+    takes_audio_files = settings.audio_files or item.is_sound or (settings.audio and has_several)
+    tracks = {}
+    for name, stream in sorted(item.media.items(), key=lambda pair: pair[1].raw):  # raw ones follow pictures
+        try:
+            tracks[name] = ingester.track(stream)
+        except MediaError as error:
+            if isinstance(error, NoVideoError) and takes_audio_files:
+                ingester.audio_file(stream)
+            elif has_several:
+                raise MediaError(f"stream {name!r}: {error}") from None
+            else:
+                raise
+    return {name: tracks[name] for name in item.media if name in tracks}
+
+
+def _store_arrays(
+    item: CheckedItem, num_frames: int, is_kept: NDArray[np.bool_] | None, spool: Spool
+) -> dict[str, Any]:
+    """Where --fps has thinned the first stream, an array with a row per source frame is thinned too."""
+    source_frames = num_frames if is_kept is None else len(is_kept)
+    stored = {}
+    for name, given in item.arrays.items():
+        if len(given) not in (source_frames, num_frames):
+            raise MediaError(f"it has {source_frames} frames, but its array {name!r} has {len(given)} rows")
+        array = given if len(given) == num_frames else given[is_kept]
+        stored[name] = {"dtype": array.dtype.str, "shape": array.shape[1:], "data": store_array(spool, array)}
+    return stored
+
+
+def _video_columns(tracks: list[Track], sound: AudioTrack | None) -> MediaColumns:
+    first = tracks[0]
+    flags = Flag(0)
+    if first["fps"] == 0:
+        flags |= Flag.IMAGE
+    if sound:
+        flags |= Flag.AUDIO
+    for track in tracks:
+        flags |= _ORIGIN_FLAGS[track["origin"]]
+        if track["deep"]:
+            flags |= Flag.DEEP
+        if track["damage"]:
+            flags |= Flag.DAMAGED
+    return MediaColumns(
+        num_frames=first["frames"],
+        height=first["height"],
+        width=first["width"],
+        fps=first["fps"],
+        seconds=seconds_of(first),
+        decodes=first["decodes"],
+        flags=int(flags),
+        codec=first["codec"]["name"],
+    )
+
+
+def _sound_columns(sound: AudioTrack | None) -> MediaColumns:
+    assert sound
+    return MediaColumns(
+        num_frames=0,
+        height=0,
+        width=0,
+        fps=0.0,
+        seconds=sound["samples"] / sound["codec"]["rate"],
+        decodes=0.0,
+        flags=int(Flag.AUDIO),
+        codec=sound["codec"]["name"],
+    )
+
+
+_open_pack = functools.lru_cache(maxsize=1)(Pack)
+
+
+def repack_item(item: RepackedItem, settings: Settings, spool: Spool) -> dict[str, Any]:
+    """Write all but its record to `spool`, and return that."""
+    try:
+        pack = _open_pack(item.pack_path)
+        stored = StoredItem(pack, item.number)
+        if stored.key != item.key or stored.blob.row["checksum"] != item.record_checksum:
+            raise MediaError(f"{pack.path} was replaced during the import")
+        return _repack(stored, settings, spool)
+    except PackError as error:
+        raise MediaError(str(error)) from None
+
+
+def _repack(stored: StoredItem, settings: Settings, spool: Spool) -> dict[str, Any]:
+    old = stored.record
+    if not old["streams"] and not settings.audio:
+        raise MediaError("it is sound alone, and --no-audio was given")
+    tracks = repack_tracks(stored.tracks(), spool, settings)
+    sound = copy_sound(old["audio"], stored.blob, spool) if old["audio"] and settings.audio else None
+    _note_new_mismatches(list(tracks.values()))
+    arrays = {
+        name: entry | {"data": _copy_array(stored.array(name), _kept_frames(stored, tracks, spool), spool)}
+        for name, entry in old["arrays"].items()
+    }
+    return {**old, "streams": tracks, "audio": sound, "arrays": arrays}
+
+
+def _note_new_mismatches(tracks: list[Track]) -> None:
+    """Shrinking and thinning leave raw streams behind. What the item has noted already counts once."""
+    noted = dict(tracks[0].get("notes", {})) if tracks else {}
+    note_mismatches(tracks)
+    if noted:
+        tracks[0]["notes"] |= noted
+
+
+def _kept_frames(stored: StoredItem, tracks: dict[str, Track], spool: Spool) -> NDArray[np.int64]:
+    """Of the first stream. They have kept their times."""
+    name, track = next(iter(tracks.items()))
+    old, new = timeline_of(stored.track(name)), timeline_of(TrackReader(track, spool))
+    return np.searchsorted(old.frame_ticks, new.frame_ticks)
+
+
+def _copy_array(array: PagedArray, rows: NDArray[np.int64], spool: Spool) -> StoredArray:
+    """A page at a time."""
+    return store_rows(spool, len(rows), lambda page: array.take(rows[page]))

@@ -1,0 +1,1 @@
+"""The files of docs/format.md, read and written. It knows nothing of codecs."""

@@ -1,0 +1,125 @@
+"""Looking keys up in an LMDB file without liblmdb, which needs the file mapped, and trusts every page.
+
+This is the layout of LMDB 0.9 on a 64-bit little-endian machine. The file is a B+tree of pages. A page has a
+header, then the offsets of its nodes in key order. A branch's nodes point at pages, and a leaf's hold values.
+"""
+
+from __future__ import annotations
+
+import bisect
+import struct
+from typing import NamedTuple
+
+from lmdbvid.errors import DamagedPackError
+from lmdbvid.io.folder import ByteSource, CheckEntries
+
+from .schema import PAGE_HEADER
+
+_META = struct.Struct("<16x I I 16x I 50x H 32x Q Q Q")
+_PAGE = struct.Struct("<Q 2x H H")  # its own number, its flags, and where the offsets of its nodes end
+_NODE = struct.Struct("<I H H")  # the value's size, flags, and the key's size; then the key and the value
+_MAGIC, _VERSION = 0xBEEFC0DE, 1
+_PAGE_SIZES = [1 << bits for bits in range(9, 17)]
+_MAX_DEPTH = 32
+_BRANCH, _LEAF = 1, 2  # flags of a page
+_OVERFLOWS = 1  # a node's flag: its value is the number of the page where the real one starts
+
+
+class _Meta(NamedTuple):
+    magic: int
+    version: int
+    page_size: int
+    depth: int
+    root: int
+    last_page: int
+    transaction: int
+
+
+class _Node(NamedTuple):
+    key: bytes
+    value_size: int
+    flags: int
+    value_start: int  # in its page
+
+    @property
+    def child(self) -> int:
+        """In a branch, the size and the flags are the low and the high bits of a page's number."""
+        return self.value_size | self.flags << 32
+
+
+class PageWalker:
+    """The entries of a sealed file. It holds no page: a slow source has a cache of its own."""
+
+    def __init__(self, path: str, source: ByteSource, check: CheckEntries, meta: _Meta | None = None) -> None:
+        self.path, self._source, self._check, self._meta = path, source, check, meta
+
+    def get(self, key: bytes, start: int = 0, stop: int | None = None) -> bytes | None:
+        try:
+            return self._get(self._meta or self._open(), key, start, stop)
+        except struct.error:
+            raise self._damaged("a node lies outside its page") from None
+
+    def _open(self) -> _Meta:
+        first = self._read_meta(0)
+        meta = max(first, self._read_meta(first.page_size), key=lambda meta: meta.transaction)
+        size, needed = self._source.size(), (meta.last_page + 1) * meta.page_size
+        if size < needed:
+            raise DamagedPackError(
+                f"{self.path} is truncated: it has {size:,} of {needed:,} bytes. Copy it again."
+            )
+        # Through a twin, so that no other thread reads before the check has passed.
+        self._check(PageWalker(self.path, self._source, self._check, meta))
+        self._meta = meta
+        return meta
+
+    def _read_meta(self, offset: int) -> _Meta:
+        meta = _Meta(*_META.unpack(self._source.read(offset, _META.size).ljust(_META.size, b"\0")))
+        if (meta.magic, meta.version) != (_MAGIC, _VERSION) or meta.page_size not in _PAGE_SIZES:
+            raise DamagedPackError(f"{self.path} is not a valid LMDB file. Copy it again.")
+        return meta
+
+    def _get(self, meta: _Meta, key: bytes, start: int, stop: int | None) -> bytes | None:
+        if not meta.depth:
+            return None
+        number = meta.root
+        for _ in range(min(meta.depth, _MAX_DEPTH) - 1):
+            page, count = self._page(meta, number, _BRANCH)
+            number = _last_node_up_to(key, page, count).child
+        page, count = self._page(meta, number, _LEAF)
+        node = _last_node_up_to(key, page, count)
+        if node.key != key:
+            return None
+        start, stop, _ = slice(start, stop).indices(node.value_size)
+        if not node.flags & _OVERFLOWS:
+            return page[node.value_start + start : node.value_start + stop]
+        (first_page,) = struct.unpack_from("<Q", page, node.value_start)
+        offset = first_page * meta.page_size + PAGE_HEADER
+        if offset + node.value_size > (meta.last_page + 1) * meta.page_size:
+            raise self._damaged(f"a value of page {number:,} lies outside the file")
+        return self._source.read(offset + start, max(0, stop - start))
+
+    def _page(self, meta: _Meta, number: int, kind: int) -> tuple[bytes, int]:
+        """A page, and how many nodes it has."""
+        if number > meta.last_page:
+            raise self._damaged(f"page {number:,} lies outside the file")
+        page = self._source.read(number * meta.page_size, meta.page_size)
+        own_number, flags, offsets_end = _PAGE.unpack_from(page)
+        if own_number != number or not flags & kind or offsets_end <= PAGE_HEADER:
+            raise self._damaged(f"page {number:,} is not the one that its parent points at")
+        return page, (offsets_end - PAGE_HEADER) // 2
+
+    def _damaged(self, what: str) -> DamagedPackError:
+        return DamagedPackError(f"{self.path} is damaged ({what}). Copy it again.")
+
+
+def _last_node_up_to(key: bytes, page: bytes, count: int) -> _Node:
+    """Or else the first, which in a branch has no key and stands for all before the second."""
+    after = bisect.bisect_right(range(count), key, lo=1, key=lambda index: _node(page, index).key)
+    return _node(page, after - 1)
+
+
+def _node(page: bytes, index: int) -> _Node:
+    (offset,) = struct.unpack_from("<H", page, PAGE_HEADER + 2 * index)
+    value_size, flags, key_size = _NODE.unpack_from(page, offset)
+    key_start = offset + _NODE.size
+    return _Node(page[key_start : key_start + key_size], value_size, flags, key_start + key_size)

@@ -1,0 +1,1 @@
+"""Annotation lists: their rows, files, classes and spans."""

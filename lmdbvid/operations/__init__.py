@@ -1,1 +1,0 @@
-"""Whatever reads a pack and writes: annotate, merge, unpack, verify."""

@@ -1,1 +1,0 @@
-"""From Items to a pack."""

@@ -1,1 +1,0 @@
-"""Where one run puts what it has packed: a file on a disk, or several at a URL."""

@@ -1,0 +1,1 @@
+"""Reading a pack: its versions, its tables, and their rows as videos."""

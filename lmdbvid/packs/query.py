@@ -1,0 +1,46 @@
+"""Some columns of some rows: what `table()` and `export` share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from lmdbvid import checks
+from lmdbvid.errors import InputError
+
+from .arrow import ArrowRows
+from .batch import Mask, Source
+from .names import ColumnNames
+from .rows import RowTable
+
+
+class Query:
+    def __init__(self, rows: RowTable, columns: Sequence[str] | None, where: str | None) -> None:
+        source = Source(rows)
+        names = ColumnNames(source)
+        if columns is None:
+            chosen = names.default
+        else:
+            chosen = [names.require(name) for name in dict.fromkeys(checks.names("columns", columns))]
+        if not chosen:
+            raise InputError(f"columns is empty. Name some, or leave it out for all. {names.describe()}")
+        self._notes = names.notes(chosen)
+        self._keep: Mask | None = None
+        if where is not None:
+            from .condition import matching_rows  # only a condition needs DuckDB
+
+            self._keep, notes = matching_rows(source, names, where)
+            self._notes += notes
+        self._rows = ArrowRows(source, chosen)
+        self.schema = self._rows.schema
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return (batch for _, batch in self._rows.batches(self._keep))
+
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches(self.batches(), self.schema)
+
+    def notes(self) -> list[str]:
+        """Once the batches have been read."""
+        return list(dict.fromkeys(self._notes + self._rows.notes()))

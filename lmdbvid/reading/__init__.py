@@ -1,1 +1,0 @@
-"""Store, Video and splits. Imports nothing that writes."""

@@ -1,1 +1,0 @@
-"""Rows as a table: for numpy, for Arrow, and for conditions in SQL."""

@@ -1,1 +1,0 @@
-"""Datasets in the layouts that they are published in: what `import` reads."""

@@ -1,0 +1,262 @@
+"""WebDataset: in a tar, neighbouring files such as 001.jpg, 001.cls and 001.json are one sample."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gzip
+import io
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmdbvid.errors import MediaError
+from lmdbvid.media.decode.images import sniff
+from lmdbvid.media.ingest.files import File
+from lmdbvid.scratch import KeyNumbers
+from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped
+from lmdbvid.sources.layout import ImportRequest
+
+from .files import ShardFile, find_shards
+from .sample import KIND_BY_SUFFIX, Medium, MediumKind, Sample
+from .source import ShardedSource
+from .tar import GZIP_ERRORS, Member, Tar
+
+SUFFIXES = (".tar", ".tar.gz", ".tgz")
+MAX_HELD_BYTES = 1 << 30  # of a sample that cannot be read in place, as in a gzipped tar
+MAX_TEXT_BYTES = 16 << 20
+# A field is parsed whenever its item is read, so bulk data would slow every sample.
+MAX_OTHER_BYTES = 1 << 20
+MAX_NPY_NUMBERS = 1 << 16
+MAX_MEMBERS = 10_000  # of one sample
+
+_TEXT_SUFFIXES = ("txt", "text", "transcript", "json", "cls")
+_LEFT_OUT = f"members of over {MAX_OTHER_BYTES:,} bytes that are neither media nor text were left out"
+_KEPT_AS_BYTES = "members of unknown kinds, pickles and large arrays were kept unread, as fields of bytes"
+_NOT_A_LABEL = "`cls` is not a class number, so it became a field, and not the label"
+_KEY_REPEATS = "the shard has this key more than once, so ~2, ~3 and so on were added"
+_NO_MEDIA = "it has no image, video or sound. A sample's files must be neighbours, as after tar --sort=name"
+
+
+def open_tars(request: ImportRequest) -> ShardedSource | None:
+    shards = find_shards(request.path, SUFFIXES)
+    if not shards:
+        return None
+    described = {f"{shard.name}.parquet" for shard in shards}  # img2dataset's log of each tar
+    others = [
+        file for file in find_shards(request.path, (".parquet",)) if f"{file.name}.parquet" not in described
+    ]
+    notes = []
+    if others:
+        notes.append(
+            f"{len(others):,} Parquet files, such as {others[0].path}, were not read. To import those "
+            "instead, give a pattern that ends in *.parquet."
+        )
+    read = functools.partial(read_tar, request=request)
+    return ShardedSource(shards, read, layout="WebDataset", notes=notes)
+
+
+class _Part(NamedTuple):
+    """A member, named from the first dot of its base name: "left.jpg" for a/001.left.jpg."""
+
+    field: str
+    content: File | None  # None if it is left out
+
+    @property
+    def stem(self) -> str:
+        return self.field.removesuffix(".gz").rpartition(".")[0]
+
+    @property
+    def suffix(self) -> str:
+        return self.field.removesuffix(".gz").rpartition(".")[2]
+
+
+class _Group:
+    """The members of one sample, so far."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.parts: dict[str, _Part] = {}
+        self.fault: str | None = None
+        self._held_bytes = 0
+
+    def add(self, field: str, member: Member, tar: Tar) -> None:
+        part = _Part(field, None)
+        is_media = part.suffix in KIND_BY_SUFFIX
+        if len(self.parts) >= MAX_MEMBERS:
+            self.fault = f"it has more than the limit of {MAX_MEMBERS:,} members"
+            return
+        if not member.is_plain:
+            self.fault = f"{member.name} is a link, or sparse. Use tar -h --hard-dereference, without -S"
+        elif is_media and tar.can_stay_in_place(member) and not field.endswith(".gz"):
+            part = _Part(field, tar.range_of(member))
+        elif member.size <= min(_limit_bytes(part), MAX_HELD_BYTES - self._held_bytes):
+            part = _Part(field, tar.read(member))
+            self._held_bytes += member.size
+        elif is_media:
+            self.fault = f"it is over the limit of {MAX_HELD_BYTES:,} bytes for gzipped media; gunzip it"
+        elif part.suffix in _TEXT_SUFFIXES:
+            self.fault = f"{member.name} is over the limit of {MAX_TEXT_BYTES:,} bytes"
+        self.parts[field] = part
+
+
+def _limit_bytes(part: _Part) -> int:
+    if part.suffix in KIND_BY_SUFFIX:
+        return MAX_HELD_BYTES
+    return MAX_TEXT_BYTES if part.suffix in _TEXT_SUFFIXES else MAX_OTHER_BYTES
+
+
+def read_tar(shard: ShardFile, *, request: ImportRequest) -> Iterator[Item | Skipped]:
+    keys = KeyNumbers()
+    last_key = None
+    try:
+        for group in _groups(shard):
+            sample = Sample(f"{shard.name}/{group.name}")
+            if not keys.add(sample.key):
+                sample.key = _numbered(sample.key, keys)
+                sample.notes[_KEY_REPEATS] += 1
+            last_key = sample.key
+            try:
+                _fill(sample, group)
+            except MediaError as error:
+                yield Skipped(sample.key, str(error))
+            else:
+                yield sample.to_item(request)
+    except MediaError as error:
+        yield shard.lost(str(error), f"whatever follows {last_key!r} is" if last_key else "all of it is")
+
+
+def _numbered(key: str, keys: KeyNumbers) -> str:
+    number = 2
+    while not keys.add(f"{key}~{number}"):
+        number += 1
+    return f"{key}~{number}"
+
+
+def _groups(shard: ShardFile) -> Iterator[_Group]:
+    previous, group = None, None
+    try:
+        with contextlib.closing(Tar(shard)) as tar:
+            for member in tar.members():
+                folder, slash, base = member.name.removeprefix("./").rpartition("/")
+                if _is_housekeeping(folder, base):
+                    continue
+                stem, _, field = base.partition(".")
+                name, field = folder + slash + stem, field.lower()
+                if group and (name != group.name or field in group.parts):
+                    yield group
+                    previous, group = group, None
+                group = group or _Group(name)
+                group.add(field, member, tar)
+    except MediaError:
+        if group:
+            # A sample that has all the members of the one before it is whole.
+            if not previous or not previous.parts.keys() <= group.parts.keys():
+                group.fault = "its shard breaks off here, so some of its files may be missing"
+            yield group
+        raise
+    if group:
+        yield group
+
+
+def _is_housekeeping(folder: str, base: str) -> bool:
+    """WebDataset's own __meta__ entries, and hidden files, such as the ._001.jpg that macOS adds."""
+    top = (folder or base).partition("/")[0]
+    return base.startswith(".") or (top.startswith("__") and top.endswith("__")) or top == "__MACOSX"
+
+
+def _fill(sample: Sample, group: _Group) -> None:
+    if group.fault:
+        raise MediaError(group.fault)
+    media: list[tuple[_Part, MediumKind, File]] = []
+    values: list[tuple[_Part, Any]] = []
+    for part in group.parts.values():
+        try:
+            content = _unzipped(part)
+            if content is None:
+                sample.notes[_LEFT_OUT] += 1
+            elif (kind := _kind_of(part, content)) is not None:
+                media.append((part, kind, content))
+            elif isinstance(content, bytes):
+                values.append((part, _value(part, content, sample)))
+        except (ValueError, RecursionError, *GZIP_ERRORS) as error:
+            raise MediaError(f"its {part.field} cannot be read: {error}") from None
+    if not media:
+        raise MediaError(_NO_MEDIA)
+    sample.media = _named(media)
+    _set_fields(sample, values)
+
+
+def _unzipped(part: _Part) -> File | None:
+    if not part.field.endswith(".gz") or not isinstance(part.content, bytes):
+        return part.content
+    with gzip.GzipFile(fileobj=io.BytesIO(part.content)) as file:
+        data = file.read(_limit_bytes(part) + 1)
+    if len(data) <= _limit_bytes(part):
+        return data
+    if part.suffix in KIND_BY_SUFFIX or part.suffix in _TEXT_SUFFIXES:
+        raise ValueError(f"it is over the limit of {_limit_bytes(part):,} bytes")
+    return None
+
+
+def _kind_of(part: _Part, content: File) -> MediumKind | None:
+    if part.suffix in KIND_BY_SUFFIX:
+        return KIND_BY_SUFFIX[part.suffix]
+    is_image = part.suffix not in _TEXT_SUFFIXES and isinstance(content, bytes) and sniff(content)
+    return MediumKind.IMAGE if is_image else None
+
+
+def _named(media: list[tuple[_Part, MediumKind, File]]) -> list[Medium]:
+    """left.jpg is the stream "left", and a bare jpg the main one. Names that clash keep their suffix."""
+    uses = Counter(part.stem or MAIN_STREAM for part, kind, _ in media if kind is not MediumKind.SOUND)
+    named = []
+    for part, kind, content in media:
+        name = part.stem or MAIN_STREAM
+        named.append(Medium(kind, content, name if uses[name] == 1 else part.field, (part.field,)))
+    return named
+
+
+def _value(part: _Part, data: bytes, sample: Sample) -> Any:
+    if part.suffix == "json":
+        return json.loads(data)
+    if part.suffix == "cls":
+        text = data.decode().strip()
+        is_number = text == "-1" or (text.isascii() and text.isdigit() and len(text) < 19)
+        return int(text) if is_number else text
+    if part.suffix in _TEXT_SUFFIXES:
+        return data.decode()
+    if part.suffix == "npy" and (numbers := _small_array(data)) is not None:
+        return numbers
+    sample.notes[_KEPT_AS_BYTES] += 1
+    return data
+
+
+def _small_array(data: bytes) -> Any:
+    """As nested lists, or None if it is not a few plain numbers."""
+    try:
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception:  # numpy parses the header as Python, and lets any of the parser's errors through
+        return None
+    is_plain = array.dtype.kind in "biuf" and array.dtype.itemsize <= 8
+    return array.tolist() if is_plain and 0 < array.size <= MAX_NPY_NUMBERS else None
+
+
+def _set_fields(sample: Sample, values: list[tuple[_Part, Any]]) -> None:
+    """A member's value is named like a stream. What the `json` holds gives way to those, as json_NAME."""
+    from_json: dict[str, Any] = {}
+    for part, value in values:
+        if not part.stem and part.suffix == "json" and isinstance(value, dict):
+            from_json |= value
+        elif part.field == "cls" and isinstance(value, int):
+            sample.label = value
+        else:
+            if part.field == "cls":
+                sample.notes[_NOT_A_LABEL] += 1
+            name = part.stem or ("text" if part.suffix == "txt" else part.suffix)
+            sample.fields[part.field if name in sample.fields else name] = value
+    for name, value in from_json.items():
+        clashes = name in sample.fields and sample.fields[name] != value
+        sample.fields[f"json_{name}" if clashes else name] = value

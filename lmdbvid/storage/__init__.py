@@ -1,1 +1,0 @@
-"""The format on disk: catalogues, byte sources, tables and manifests. Knows nothing of codecs."""

@@ -1,1 +1,0 @@
-"""Getting at the bytes of a pack's files."""

@@ -1,1 +1,0 @@
-"""Packs at a URL."""

@@ -1,1 +1,0 @@
-"""Putting files and manifests into an object store."""

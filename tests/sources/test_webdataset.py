@@ -146,12 +146,13 @@ def test_joined_tars_are_read_to_the_end_and_a_damaged_header_is_listed(tmp_path
 
 
 @pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
-def test_headers_are_read_as_tarfile_reads_them(format, tmp_path):
+def test_each_format_of_header(format, tmp_path):
     path, huge = tmp_path / "a.tar", tarfile.TarInfo("huge.mp4")
+    long_name = "long/" * 25 + "caf\xe9 =\n.jpg"
     with tarfile.open(path, "w", format=format, pax_headers={"comment": "global"}) as archive:
         for name, kind, size in [
             ("folder", tarfile.DIRTYPE, 0),
-            ("long/" * 25 + "caf\xe9 =\n.jpg", tarfile.REGTYPE, 512),
+            (long_name, tarfile.REGTYPE, 512),
             ("link.jpg", tarfile.SYMTYPE, 0),
             ("empty", tarfile.REGTYPE, 0),
             ("\udcff.txt", tarfile.REGTYPE, 513),
@@ -164,10 +165,18 @@ def test_headers_are_read_as_tarfile_reads_them(format, tmp_path):
         with open(path, "r+b") as file:
             file.seek(0, io.SEEK_END)
             file.truncate(file.tell() + file.write(huge.tobuf(format)) + huge.size + 1024)
-    with tarfile.open(path, ignore_zeros=True) as archive:
-        wanted = [(i.name, i.offset_data, i.size, i.isfile()) for i in archive if not i.isdir()]
+    wanted = [(long_name, 512, True), ("link.jpg", 0, False), ("empty", 0, True), ("\udcff.txt", 513, True)]
+    wanted += [("huge.mp4", huge.size, True)] if huge.size else []
     with contextlib.closing(tar.Tar(ShardFile(str(path), "a"))) as ours:
-        assert list(ours.members()) == wanted
+        assert [(member.name, member.size, member.is_plain) for member in ours.members()] == wanted
+
+
+def test_an_extension_header_of_any_size_is_refused(tmp_path):
+    header = tarfile.TarInfo("a")
+    header.type, header.size = tarfile.XHDTYPE, 1 << 32
+    write(tmp_path / "a.tar", write_tar(tmp_path / "a.tar", samples(2)).read_bytes() + header.tobuf())
+    report, store = imported(tmp_path / "a.tar", tmp_path / "a.lmdb")
+    assert (len(store), "damaged" in dict(report.skipped)["a.tar"]) == (2, True)
 
 
 def test_patterns_and_names(tmp_path):

@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # A long wait in the user's thread goes in steps of this length. One without a timeout sleeps through a Ctrl-C
 # that comes just as it begins, and through every Ctrl-C once Polars has been imported.
@@ -19,6 +22,18 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(values)
     while batch := list(itertools.islice(iterator, size)):
         yield batch
+
+
+def ordered_map(function: Callable[[T], R], values: Iterable[T], threads: int) -> Iterator[R]:
+    """`map` on threads. Unlike an executor's, it takes only a few values ahead of the results."""
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[R]] = deque()
+        for value in values:
+            running.append(pool.submit(function, value))
+            if len(running) > 4 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 class cached_property(functools.cached_property[T]):

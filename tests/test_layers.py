@@ -55,7 +55,7 @@ def depth(layer):
 
 
 def is_allowed(layer, imported):
-    if depth(layer_of(imported)) < depth(layer) and (layer, layer_of(imported)) != ("io", "format"):
+    if depth(layer_of(imported)) < depth(layer):
         return False
     if layer not in ONLY_IN.get(imported.partition(".")[0], {layer}):
         return False

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
 import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lmdbvid.packs.leaks import Shared
+from lmdbvid.packs.leaks import Leak
 from lmdbvid.packs.store import Store
 
 _SKIPPED_SHOWN = 20
@@ -19,14 +20,14 @@ def describe_pack(store: Store) -> Iterator[str]:
     info = store.info()
     names = dict(enumerate(info["classes"])) | {-1: "(none)"}
     classes = {names.get(label, str(label)): count for label, count in info["labels"].items()}
-    yield f"{info['path']} (format {info['format']})"
+    yield f"{info['path']} (format {info['format']}, version {info['version']})"
     yield "  items    {videos:,} videos, {images:,} images; {transcoded:,} transcoded".format(**info)
     yield f"  length   {info['hours']:,.2f} hours, {info['frames']:,} frames"
     yield f"  bytes    {info['bytes']:,}"
     if info["split_bytes"]:
         yield f"           {info['split_bytes']:,} more in splits and their columns"
     if info["replaced_bytes"]:
-        yield f"           {info['replaced_bytes']:,} more in replaced files, which `lmdbvid merge` reclaims"
+        yield f"           {info['replaced_bytes']:,} more for earlier versions, which `lmdbvid merge` drops"
     yield f"  codecs   {_first_counts(info['codecs'])}"
     yield f"  sizes    {_first_counts(info['sizes'])}"
     yield f"  classes  {_first_counts(classes)}"
@@ -34,8 +35,7 @@ def describe_pack(store: Store) -> Iterator[str]:
     yield "  audio    {with_audio:,} items have sound, {audio_files:,} of them nothing else".format(**info)
     for name, split in info["splits"].items():
         yield f"  split    {name}: {split['rows']:,} rows with {', '.join(split['fields'])}"
-    if len(info["splits"]) > 1:
-        yield from _describe_shared(info["shared"])
+    yield from _describe_leaks(info["shared"])
     yield f"  skipped  {info['num_skipped']:,}"
     for key, reason in itertools.islice(store.skipped(), _SKIPPED_SHOWN):
         yield f"    {key}: {reason}"
@@ -44,14 +44,10 @@ def describe_pack(store: Store) -> Iterator[str]:
     yield from (f"note: {note}" for note in info["notes"])
 
 
-def _describe_shared(pairs: list[Shared]) -> Iterator[str]:
-    """Those with copies under other keys come first, and then the slightest: they are least likely meant."""
-    if not pairs:
-        yield "  shared   no two splits share an item, or identical media"
-    pairs = sorted(pairs, key=lambda pair: (pair["identical_media"] <= pair["items"], pair["items"]))
+def _describe_leaks(pairs: list[Leak]) -> Iterator[str]:
     for pair in pairs[:_PAIRS_SHOWN]:
         counts = f"{pair['items']:,} items, {pair['identical_media']:,} identical media"
-        yield f"  shared   {' and '.join(pair['splits'])}: {counts}"
+        yield f"  leak     {' and '.join(pair['splits'])}: {counts}"
     if len(pairs) > _PAIRS_SHOWN:
         yield f"    ... --json lists all {len(pairs):,} pairs"
 
@@ -61,6 +57,20 @@ def _first_counts(counts: Mapping[str, int]) -> str:
     if len(counts) > _COUNTS_SHOWN:
         parts.append(f"and {len(counts) - _COUNTS_SHOWN:,} more")
     return ", ".join(parts)
+
+
+def describe_versions(store: Store) -> Iterator[str]:
+    pack = store.row_table.pack
+    tags: dict[int, list[str]] = {}
+    for name, number in pack.manifest["tags"].items():
+        tags.setdefault(number, []).append(name)
+    for version in pack.history():
+        number, seconds = version["number"], version["time"]
+        when = (
+            "" if seconds is None else f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%F %T} UTC"
+        )
+        named = f"  [{', '.join(tags[number])}]" if number in tags else ""
+        yield f"{number:>5}  {when:23}  {version['summary']}{named}"
 
 
 def pack_as_json(store: Store) -> str:

@@ -11,24 +11,23 @@ import click
 
 from lmdbvid.text import printable
 
-from .root import main, say
+from .root import at_option, main, open_store, say
 
 
 @main.command()
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def info(path: str, as_json: bool) -> None:
+@at_option
+def info(path: str, at: str | None, as_json: bool) -> None:
     """Describe a pack, and list the files that were skipped.
 
     \b
     Example:
       lmdbvid info train.lmdb
     """
-    from lmdbvid.packs.store import Store
-
     from .describe import describe_pack, pack_as_json
 
-    store = Store(path)
+    store = open_store(path, at)
     if as_json:
         click.echo(pack_as_json(store))
     else:
@@ -38,19 +37,35 @@ def info(path: str, as_json: bool) -> None:
 
 @main.command()
 @click.argument("path")
+def log(path: str) -> None:
+    """List a pack's versions, from the latest back: what changed, when, and their tags.
+
+    \b
+    Example:
+      lmdbvid log train.lmdb
+    """
+    from .describe import describe_versions
+
+    for line in describe_versions(open_store(path, None)):
+        click.echo(printable(line))
+
+
+@main.command()
+@click.argument("path")
 @click.argument("folder")
 @click.option("--overwrite", is_flag=True, help="Write into a folder that is not empty, replacing files.")
-def unpack(path: str, folder: str, overwrite: bool) -> None:
+@at_option
+def unpack(path: str, at: str | None, folder: str, overwrite: bool) -> None:
     """Write a pack's files to FOLDER under their keys, without re-encoding.
 
     \b
     Example:
       lmdbvid unpack train.lmdb videos/
     """
-    from lmdbvid.commands.unpack.names import ANNOTATIONS, LIST_SUFFIX
-    from lmdbvid.commands.unpack.unpack import unpack
+    from lmdbvid.commands.unpack import unpack
+    from lmdbvid.sources.unpacked.names import ANNOTATIONS, LIST_SUFFIX
 
-    num_items = unpack(path, folder, overwrite=overwrite)
+    num_items = unpack(open_store(path, at), folder, overwrite=overwrite)
     say(f"Unpacked {num_items:,} items into {folder}.")
     lists_folder = os.path.join(folder, ANNOTATIONS)
     if any(name.endswith(LIST_SUFFIX) for name in os.listdir(lists_folder)):
@@ -68,19 +83,19 @@ def unpack(path: str, folder: str, overwrite: bool) -> None:
     "--seconds", type=click.FloatRange(0), default=5.0, show_default=True, help="How long to measure."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def bench(path: str, as_json: bool, **options: Any) -> None:
+@at_option
+def bench(path: str, at: str | None, as_json: bool, **options: Any) -> None:
     """Measure how fast a pack reads on this machine, and say what would help.
 
     \b
     Example:
       lmdbvid bench train.lmdb --frames 8 --stride 8
     """
-    from lmdbvid.packs.store import Store
     from lmdbvid.training.profile import profile
 
     from .describe import describe_profile
 
-    result = profile(Store(path), **options)
+    result = profile(open_store(path, at), **options)
     say(json.dumps(result, indent=1) if as_json else "\n".join(describe_profile(result)))
 
 
@@ -88,7 +103,8 @@ def bench(path: str, as_json: bool, **options: Any) -> None:
 @click.argument("path")
 @click.option("--decode", is_flag=True, help="Also decode every frame by its plan, and compare its hash.")
 @click.option("--workers", type=int, help="Threads.  [default: all cores]")
-def verify(path: str, **options: Any) -> None:
+@at_option
+def verify(path: str, at: str | None, **options: Any) -> None:
     """Check every checksum. List the bad keys, and exit with status 1, if there are any.
 
     \b
@@ -97,7 +113,7 @@ def verify(path: str, **options: Any) -> None:
     """
     from lmdbvid.commands.verify import verify
 
-    report = verify(path, **options)
+    report = verify(open_store(path, at), **options)
     say(report)
     raise SystemExit(1 if report.problems else 0)
 
@@ -111,24 +127,25 @@ def verify(path: str, **options: Any) -> None:
     "--clips", type=click.IntRange(1, 200), default=8, show_default=True, help="Rows, evenly spread."
 )
 @click.option("--frames", type=click.IntRange(1, 64), default=8, show_default=True, help="Frames in a row.")
-def show(path: str, key: str | None, output: str, split: str | None, **options: Any) -> None:
+@at_option
+def show(path: str, at: str | None, key: str | None, output: str, split: str | None, **options: Any) -> None:
     """Draw a contact sheet of some clips, or of KEY, with keys, labels and times.
 
     \b
     Example:
       lmdbvid show train.lmdb -o sheet.png
     """
-    from lmdbvid.packs.store import Store, training_rows
+    from lmdbvid.packs.store import Store, default_rows
     from lmdbvid.viewer.show import show
 
-    store = Store(path)
-    rows = training_rows(store, split)
+    store = open_store(path, at)
+    rows = default_rows(store, split)
     if key is None:
         show(rows, output, **options)
     elif isinstance(rows, Store):
         show(store[key], output, **options)
     else:  # as a dataset has it: with the labels and spans of its rows
-        listed = [rows[row] for row in rows.row_table.rows_of_item(store[key].item.index)]
+        listed = [rows[row] for row in rows.row_table.rows_of_item(store[key].item.number)]
         show(listed or store[key], output, **options)
     say(f"Wrote {output}.")
 
@@ -136,7 +153,8 @@ def show(path: str, key: str | None, output: str, split: str | None, **options: 
 @main.command()
 @click.argument("path")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: a free one]")
-def view(path: str, port: int) -> None:
+@at_option
+def view(path: str, at: str | None, port: int) -> None:
     """Browse, search and play a pack on a local page, until Ctrl-C.
 
     \b
@@ -145,6 +163,6 @@ def view(path: str, port: int) -> None:
     """
     from lmdbvid.viewer.server import Server
 
-    with Server(path, port) as server, contextlib.suppress(KeyboardInterrupt):
+    with Server(path, port, at) as server, contextlib.suppress(KeyboardInterrupt):
         say(f"Open {server.url} (Ctrl-C stops it)")
         server.serve_forever()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,9 @@ from lmdbvid import __version__
 from lmdbvid.errors import LMDBVidError
 from lmdbvid.io.temporary_folder import explaining_full_temporary_folder
 from lmdbvid.text import printable
+
+if TYPE_CHECKING:
+    from lmdbvid.packs.store import Store
 
 
 class _Group(click.Group):
@@ -22,6 +25,15 @@ class _Group(click.Group):
             raise  # click ends quietly on these
         except (LMDBVidError, OSError, sqlite3.OperationalError) as error:
             raise click.ClickException(_printable_lines(error)) from None
+
+
+at_option = click.option("--at", metavar="VERSION", help="Read this earlier version: its number, or a tag.")
+
+
+def open_store(path: str, at: str | None) -> Store:
+    from lmdbvid.packs.store import Store
+
+    return Store(path, version=at)
 
 
 def say(text: object) -> None:

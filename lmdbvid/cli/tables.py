@@ -8,7 +8,7 @@ import click
 
 from lmdbvid.text import with_notes
 
-from .root import main, say
+from .root import at_option, main, open_store, say
 
 _DEFAULT_ROWS = '[default: the split "default", or else the items]'
 
@@ -20,7 +20,8 @@ _DEFAULT_ROWS = '[default: the split "default", or else the items]'
 @click.option("--columns", metavar="A,B", help="Only these columns, in this order.")
 @click.option("--where", metavar="SQL", help="Only the rows that meet this condition.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
-def export(path: str, file: str, columns: str | None, **options: Any) -> None:
+@at_option
+def export(path: str, at: str | None, file: str, columns: str | None, **options: Any) -> None:
     """Write rows as a table. FILE ends in .parquet, .csv or .jsonl.
 
     \b
@@ -30,7 +31,7 @@ def export(path: str, file: str, columns: str | None, **options: Any) -> None:
     from lmdbvid.commands.export import export
 
     names = None if columns is None else [name.strip() for name in columns.split(",")]
-    report = export(path, file, columns=names, **options)
+    report = export(open_store(path, at), file, columns=names, **options)
     say(with_notes(f"Wrote {report.rows:,} rows to {file}.", report.notes))
 
 
@@ -40,7 +41,7 @@ def export(path: str, file: str, columns: str | None, **options: Any) -> None:
 @click.option("--from", "source", metavar="SPLIT", help=f"The rows to choose from.  {_DEFAULT_ROWS}")
 @click.option("--where", metavar="SQL", required=True, help="A condition, in DuckDB's SQL.")
 def select(path: str, name: str, source: str | None, where: str) -> None:
-    """Make the split NAME of the rows that meet a condition. No data is copied.
+    """Make the split NAME of the rows that meet a condition. It is a view: they share their fields.
 
     \b
     Example:

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from .root import main, say
+from .root import at_option, main, open_store, say
 
 Command = Callable[..., Any]
 
@@ -31,7 +32,7 @@ def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 
 # Those that say how to read an annotation list.
 _list_options = _all_of(
-    click.option("--split", default="default", show_default=True, help="The name of the list's rows."),
+    click.option("--split", metavar="NAME", help="The name of the list's rows.  [default: default]"),
     click.option("--classes", metavar="FILE", help="Class names and their numbers, such as classInd.txt."),
     click.option(
         "--format",
@@ -39,6 +40,13 @@ _list_options = _all_of(
         help="What the numbers mean in a list without a header, if that is ambiguous.",
     ),
     click.option("--path-column", metavar="NAME", help="The column that names the files."),
+    click.option(
+        "--media-column",
+        "media_columns",
+        metavar="NAME",
+        multiple=True,
+        help="A column with a path, a list of paths or nothing. May be repeated.",
+    ),
     click.option("--label-column", metavar="NAME", help="The column of labels, or 'none'."),
     click.option("--encoding", metavar="NAME", help="If the list is neither Unicode nor Windows-1252."),
     click.option("--decimal-comma", is_flag=True, help='Read "3,1" in a comma-separated list as 3.1.'),
@@ -74,7 +82,8 @@ _pack_options = _all_of(
     click.option("--audio-files", is_flag=True, help="Also pack files that hold sound alone."),
     click.option("--annotations", metavar="FILE", help="Pack what this list names, and keep its rows."),
     _list_options,
-    click.option("--append", is_flag=True, help="Add the files that an existing pack lacks."),
+    click.option("--append", is_flag=True, help="Add the files that a pack lacks, with its own options."),
+    click.option("--replace-changed", is_flag=True, help="With --append: pack changed files again."),
     click.option("--restore-removed", is_flag=True, help="With --append: also those that were removed."),
     click.option("--keep-damaged", is_flag=True, help="Keep what decodes of a damaged file, flagged."),
     click.option("--container-crop", is_flag=True, help="Cut off the margins that a container says to hide."),
@@ -91,6 +100,12 @@ _pack_options = _all_of(
     ),
     _workers_option,
 )
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Only those on the command line. With --append, the others are the pack's own."""
+    source_of = click.get_current_context().get_parameter_source
+    return {name: value for name, value in options.items() if source_of(name) is not ParameterSource.DEFAULT}
 
 
 def _stream_folders(_context: object, _option: object, values: tuple[str, ...]) -> dict[str, str]:
@@ -131,18 +146,19 @@ def pack(folder: str, output: str, **options: Any) -> None:
     """
     from lmdbvid.commands.pack import pack
 
-    say(pack(folder, output, **options))
+    say(pack(folder, output, **_given(options)))
 
 
 @main.command()
 @click.argument("path")
 @click.argument("annotations", metavar="FILE")
 @click.option(
-    "--update", is_flag=True, help="Change only the given columns of rows, found by row_id or path."
+    "--update", is_flag=True, help="Change only the given columns of rows, found by row_id, key or path."
 )
+@click.option("--append", is_flag=True, help="Add the rows to the split, and keep its others.")
 @_list_options
 def annotate(path: str, annotations: str, **options: Any) -> None:
-    """Add, replace or update a split: the rows of a list, or of a folder of Parquet. Media is untouched.
+    """Add, replace, extend or update a split, from a list or a folder of Parquet. Media is untouched.
 
     \b
     Example:
@@ -158,19 +174,39 @@ def annotate(path: str, annotations: str, **options: Any) -> None:
 @click.argument("path")
 @click.argument("keys", nargs=-1)
 @click.option("--list", "list_path", metavar="FILE", help="A UTF-8 text file with a key on each line.")
-def remove(path: str, keys: tuple[str, ...], list_path: str | None) -> None:
-    """Take items out of a pack and all of its splits. Their bytes stay until `lmdbvid merge`.
+@click.option("--erase", is_flag=True, help="Also destroy their bytes, and keep identical media out.")
+def remove(path: str, keys: tuple[str, ...], list_path: str | None, erase: bool) -> None:
+    """Take items out of every split and version of a pack. Exit with status 1 if a key matches nothing.
 
     \b
     Examples:
       lmdbvid remove train.lmdb run/1.mp4 run/2.mp4
-      lmdbvid remove train.lmdb --list takedowns.txt
+      lmdbvid remove train.lmdb --list takedowns.txt --erase
     """
     from lmdbvid.commands.curate import keys_in_file, remove
 
     if not keys and list_path is None:
         raise click.UsageError("Give the keys to remove, or --list FILE.")
-    say(remove(path, itertools.chain(keys, () if list_path is None else keys_in_file(list_path))))
+    report = remove(path, itertools.chain(keys, keys_in_file(list_path) if list_path else ()), erase=erase)
+    say(report)
+    raise SystemExit(1 if report.unmatched else 0)
+
+
+@main.command()
+@click.argument("path")
+@click.argument("name")
+@click.option("--at", metavar="VERSION", help="Its number, or another tag.  [default: the latest]")
+@click.option("--overwrite", is_flag=True, help="Move the tag, if another version has it.")
+def tag(path: str, name: str, at: str | None, overwrite: bool) -> None:
+    """Give a version a name, which --at and Store(version=) take.
+
+    \b
+    Example:
+      lmdbvid tag train.lmdb week1
+    """
+    from lmdbvid.commands.curate import tag
+
+    say(f"Version {tag(path, name, version=at, overwrite=overwrite)} is tagged {name!r}.")
 
 
 @main.command("drop-split")
@@ -203,9 +239,9 @@ def import_(source: str, output: str, **options: Any) -> None:
       lmdbvid import 'shards/{00000..00099}.tar' train.lmdb
       lmdbvid import imagenet-old.lmdb imagenet.lmdb
     """
-    from lmdbvid.commands.importing import import_dataset
+    from lmdbvid.commands.pack import import_dataset
 
-    say(import_dataset(source, output, **options))
+    say(import_dataset(source, output, **_given(options)))
 
 
 @main.command()
@@ -217,7 +253,7 @@ def finish(path: str) -> None:
     Example:
       lmdbvid finish train.lmdb
     """
-    from lmdbvid.commands.importing import finish
+    from lmdbvid.commands.pack import finish
 
     say(finish(path))
 
@@ -231,7 +267,10 @@ def finish(path: str) -> None:
 @click.option("--skip-damaged", is_flag=True, help="Leave out, and list, what fails its checksum.")
 @click.option("--restore-removed", is_flag=True, help="Copy an item even if another pack removed its key.")
 @_overwrite_option
-def merge(packs: tuple[str, ...], output: str, match: tuple[str, ...], **options: Any) -> None:
+@at_option
+def merge(
+    packs: tuple[str, ...], at: str | None, output: str, match: tuple[str, ...], **options: Any
+) -> None:
     """Copy PACKS, or a part of them, into OUTPUT, without re-encoding. Classes are matched by name.
 
     \b
@@ -239,19 +278,21 @@ def merge(packs: tuple[str, ...], output: str, match: tuple[str, ...], **options
       lmdbvid merge a.lmdb b.lmdb both.lmdb
       lmdbvid merge all.lmdb swimming.lmdb --match 'swim/*'
     """
-    from lmdbvid.commands.merge.merge import merge
+    from lmdbvid.commands.pack import merge
 
     def keep(key: str) -> bool:
         return any(fnmatch.fnmatchcase(key, pattern) for pattern in match)
 
-    say(merge(packs, output, keep=keep if match else None, **options))
+    sources = packs if at is None else [open_store(path, at) for path in packs]
+    say(merge(sources, output, keep=keep if match else None, **options))
 
 
 @main.command()
 @click.argument("source")
 @click.argument("target")
 @_overwrite_option
-def copy(source: str, target: str, overwrite: bool) -> None:
+@at_option
+def copy(source: str, at: str | None, target: str, overwrite: bool) -> None:
     """Upload, download or copy a pack, and check it. It appears at TARGET whole or not at all.
 
     If the run is stopped, the same command carries on with it.
@@ -263,4 +304,4 @@ def copy(source: str, target: str, overwrite: bool) -> None:
     """
     from lmdbvid.commands.copy import copy
 
-    say(copy(source, target, overwrite=overwrite))
+    say(copy(source if at is None else open_store(source, at), target, overwrite=overwrite))

@@ -17,8 +17,9 @@ from lmdbvid.io.local import rename_durably
 from lmdbvid.io.urls import require_local
 from lmdbvid.lists.formats.delimited import escape_formula
 from lmdbvid.packs.cell_types import as_csv_text, as_json_value
+from lmdbvid.packs.pack import DEFAULT_SPLIT
 from lmdbvid.packs.query import Query
-from lmdbvid.packs.store import Store, training_rows
+from lmdbvid.packs.store import PackLike, open_pack
 
 _ROW_GROUP_BYTES = 16 << 20
 _PYTHON_ROWS = 2048
@@ -30,7 +31,7 @@ class ExportReport(NamedTuple):
 
 
 def export(
-    path: str | os.PathLike[str],
+    path: PackLike,
     file: str | os.PathLike[str],
     *,
     split: str | None = None,
@@ -38,19 +39,22 @@ def export(
     where: str | None = None,
     overwrite: bool = False,
 ) -> ExportReport:
-    """The file appears whole, or not at all. Without `split`, the rows are those that a dataset reads."""
+    """Write rows as Parquet, CSV or JSON Lines, by the suffix of `file`. It appears whole, or not at all.
+
+    Args:
+        split: By default the split "default", or else the items.
+        columns, where: As for `table()`.
+    """
     require_local(file, "The file that `export` writes")
     target = Path(os.path.realpath(file))
     write = _WRITERS.get(Path(file).suffix.lower())
     if write is None:
         raise InputError(f"{file} must end in one of {', '.join(_WRITERS)}, which chooses its format.")
     _check_target(target, overwrite=overwrite)
-    query = Query(training_rows(Store(path), split).row_table, columns, where)
+    query = Query(open_pack(path).table(DEFAULT_SPLIT if split is None else split), columns, where)
     with tempfile.TemporaryDirectory(prefix=".lmdbvid-export-", dir=target.parent) as folder:
         draft = Path(folder) / "draft"
         report = write(query, draft)
-        with open(draft, "r+b") as written:
-            os.fsync(written.fileno())
         _check_target(target, overwrite=overwrite)  # a long export leaves time for one to appear
         rename_durably(draft, target)
     return ExportReport(report.rows, query.notes() + report.notes)

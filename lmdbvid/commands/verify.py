@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import av
 import numpy as np
 
 from lmdbvid import checks
-from lmdbvid.compat import cores
+from lmdbvid.compat import cores, ordered_map
+from lmdbvid.edit.erase import removed_numbers
 from lmdbvid.errors import MediaError, PackError
-from lmdbvid.format.columns import ArrayRef, column_file_name
-from lmdbvid.format.file import Catalogue, PackFile, damaged
-from lmdbvid.format.manifest import all_parts, column_files
-from lmdbvid.format.schema import EntryKind, name_hash
-from lmdbvid.io.folder import Folder
-from lmdbvid.io.locations import open_folder
+from lmdbvid.format import manifest
+from lmdbvid.format.columns import ArrayRef, check_column_file
+from lmdbvid.format.file import PackFile, check_catalogue, damaged
 from lmdbvid.media.decode import images
 from lmdbvid.media.decode.pictures import decode_pictures
 from lmdbvid.media.decode.plan import plan_clips
@@ -28,11 +25,11 @@ from lmdbvid.media.ingest.proof import wrong_frames, wrong_without_droppable
 from lmdbvid.media.raw import images as raw_images
 from lmdbvid.packs.item import StoredItem
 from lmdbvid.packs.pack import Pack
-from lmdbvid.packs.store import Store, snapshot_now
-from lmdbvid.packs.table import SplitTable, StoredRow
+from lmdbvid.packs.store import PackLike, folder_of, version_of
+from lmdbvid.packs.table import StoredRow, Table
 from lmdbvid.progress import Bar
 
-_CHUNKS_AT_ONCE = 4
+_ROW_IDS_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -52,34 +49,44 @@ class VerifyReport:
 
 
 def verify(
-    path: str | os.PathLike[str] | Store,
+    path: PackLike,
     *,
     decode: bool = False,
     workers: int | None = None,
     progress: bool = True,
 ) -> VerifyReport:
-    """Check every checksum of a pack, reading it from front to back. One that cannot be opened raises.
+    """Check every checksum of a pack and its versions, from front to back. One that cannot be opened raises.
 
     Args:
         decode: Also decode every frame by its plan, and compare it with the hash that the packer took.
         workers: Threads; by default one per core.
     """
     checks.optional(checks.whole, workers=workers)
-    folder = snapshot_now(path).folder if isinstance(path, Store) else open_folder(path)
-    snapshot = Pack(folder.for_checking())
-    parts = all_parts(snapshot.manifest)
-    with Bar("verifying", progress, lambda: snapshot.items.num_stored) as bar:
-        verifier, first_item = _Verifier(snapshot, workers or cores(), decode, bar), 0
-        for part in {part["file"]: part for part in parts}.values():  # a file may hold items and splits
-            verifier.check_file(snapshot.file(part), first_item)
-            first_item += part["items"]
-    return VerifyReport(len(snapshot), decode, verifier.problems | column_problems(snapshot))
+    pack = Pack.open(folder_of(path).for_checking(), version_of(path))
+    with Bar("verifying", progress, lambda: len(pack.item_rows)) as bar:
+        verifier, first_item = _Verifier(pack.latest(), workers or cores(), decode, bar), 0
+        files = verifier.files()
+        counts = {part["id"]: part["items"] for part in pack.manifest["parts"]}
+        for file_id in files.lmdb:
+            verifier.check_file(file_id, first_item)
+            first_item += counts.get(file_id, 0)
+    return VerifyReport(len(pack), decode, verifier.problems | _column_problems(pack, files))
 
 
 class _Verifier:
-    def __init__(self, snapshot: Pack, workers: int, decode: bool, bar: Bar) -> None:
-        self._snapshot, self._workers, self._decode, self._bar = snapshot, workers, decode, bar
+    def __init__(self, pack: Pack, workers: int, decode: bool, bar: Bar) -> None:
+        self._pack, self._workers, self._decode, self._bar = pack, workers, decode, bar
         self.problems: dict[str, str] = {}
+
+    def files(self) -> manifest.Files:
+        """Those of all versions, or if the way to those is damaged, of as many as can be read."""
+        versions = []
+        try:
+            for version in self._pack.history():
+                versions.append(version)
+        except PackError as error:
+            self.problems[f"the versions before {versions[-1]['number']}"] = str(error)
+        return manifest.Files.of_versions(self._pack.manifest, versions)
 
     @contextlib.contextmanager
     def _noting(self, file: PackFile, item: int | None = None) -> Iterator[None]:
@@ -91,32 +98,33 @@ class _Verifier:
             if item is not None:
                 name = f"item {item}"
                 with contextlib.suppress(PackError):
-                    name = self._snapshot.key_of(item)
+                    name = self._pack.key_of(item)
             self.problems.setdefault(name, str(error))
 
-    def check_file(self, file: PackFile, first_item: int) -> None:
+    def check_file(self, file_id: str, first_item: int) -> None:
         """Chunks are read in order, which is fast. Only damage, or `decode`, needs a look at each item."""
+        file = self._pack.files.lmdb(file_id)
         with self._noting(file):
             problems_before = len(self.problems)
-            bad_chunks = self._find_bad_chunks(file)
+            bad_chunks = self._find_bad_chunks(file, manifest.erased_checksums(self._pack.manifest, file_id))
             with self._noting(file):
-                _check_catalogue(file)
+                check_catalogue(file)
             if bad_chunks or self._decode or len(self.problems) > problems_before:
                 self._check_items(file, first_item, bad_chunks)
             if bad_chunks and len(self.problems) == problems_before:
                 raise damaged(file.path, f"chunk {min(bad_chunks)}, outside any item,")
 
-    def _find_bad_chunks(self, file: PackFile) -> set[int]:
+    def _find_bad_chunks(self, file: PackFile, erased: dict[int, int]) -> set[int]:
         bad_chunks = set()
 
         def check(chunk: int) -> None:
             with contextlib.suppress(PackError):
-                if file.payload.chunk_is_whole(chunk):
+                if file.payload.chunk_is_whole(chunk, erased.get(chunk)):
                     return
             bad_chunks.add(chunk)
 
         num_chunks, num_items, shown_before = file.header["chunks"], len(file.table("items")), self._bar.n
-        for done in _each(check, range(num_chunks), self._workers):
+        for done, _ in enumerate(ordered_map(check, range(num_chunks), self._workers), 1):
             if not self._decode:  # the bar counts items, so it moves by the chunks' share of them
                 self._bar.update(shown_before + done * num_items // num_chunks - self._bar.n)
         return bad_chunks
@@ -127,57 +135,23 @@ class _Verifier:
         def check(row: int) -> None:
             with self._noting(file, first_item + row):
                 is_suspect = not bad_chunks.isdisjoint(items.blob(row).chunks)
-                if not (is_suspect or self._decode) or self._was_removed(first_item + row):
+                if not (is_suspect or self._decode) or first_item + row in self._removed:
                     return
                 if is_suspect:
-                    StoredItem(self._snapshot, first_item + row).check_bytes()
+                    StoredItem(items.blob(row), first_item + row).check_bytes()
                 if self._decode:
-                    _check_frames(StoredItem(self._snapshot, first_item + row), file)
+                    _check_frames(StoredItem(items.blob(row), first_item + row), file)
 
-        for _ in _each(check, range(len(items)), self._workers):
+        for _ in ordered_map(check, range(len(items)), self._workers):
             if self._decode:
                 self._bar.update()
 
-    def _was_removed(self, item: int) -> bool:
+    @functools.cached_property
+    def _removed(self) -> set[int]:
         try:
-            return self._snapshot.items.row(item) is None
-        except PackError:  # which is no fault of this item, and is reported with the column files
-            return False
-
-
-def check_data_file(file_id: str, folder: Folder, name: str) -> None:
-    """Read a whole .mdb file, and raise at the first thing that is not as it was written."""
-    file = PackFile(Catalogue(folder, name, file_id))
-
-    def check(chunk: int) -> None:
-        if not file.payload.chunk_is_whole(chunk):
-            raise damaged(file.path, f"chunk {chunk}")
-
-    _check_catalogue(file)
-    for _ in _each(check, range(file.header["chunks"]), _CHUNKS_AT_ONCE):
-        pass
-
-
-def _each(check: Callable[[int], None], numbers: Iterable[int], workers: int) -> Iterator[int]:
-    """Run checks in parallel, a bounded number ahead, and yield how many have been started."""
-    with ThreadPoolExecutor(workers) as threads:
-        running: deque[Future[None]] = deque()
-        for count, number in enumerate(numbers, 1):
-            running.append(threads.submit(check, number))
-            if len(running) > 4 * workers:
-                running.popleft().result()
-            yield count
-        for future in running:
-            future.result()
-
-
-def _check_catalogue(file: PackFile) -> None:
-    for name in file.header["tables"]:
-        for _ in file.table(name).pages():  # reading a page checks it
-            pass
-    for number, key in enumerate(file.catalogue.keys()):
-        if number not in file.catalogue.value(EntryKind.NAME, name_hash(key)):
-            raise damaged(file.path, f"the index entry of {key!r}")
+            return set(removed_numbers(self._pack).tolist())
+        except PackError:  # which is no fault of an item, and is reported with the column files
+            return set()
 
 
 def _check_frames(item: StoredItem, file: PackFile) -> None:
@@ -200,49 +174,44 @@ def _check_frames(item: StoredItem, file: PackFile) -> None:
             )
 
 
-_ROW_IDS_LISTED = 10
-
-
-def column_problems(snapshot: Pack) -> dict[str, str]:
+def _column_problems(pack: Pack, files: manifest.Files) -> dict[str, str]:
     """Files are read in order, which is fast. Only damage needs a look at each value."""
     problems = {}
-    for entry in column_files(snapshot.manifest):
+    for entry in files.columns:
         try:
-            snapshot.column_files.check(entry)
+            check_column_file(entry, pack.files.open(entry.id))
         except PackError as error:
-            problems[column_file_name(entry.id)] = str(error)
-    has_damage = bool(problems)
-    for name in snapshot.manifest.get("revisions", {}):
+            problems[manifest.current_name(pack.manifest, entry.id)] = str(error)
+    for table in [pack.items, *map(pack.table, pack.split_names)] if problems else []:
+        title = "the items" if table.name is None else f"split {table.name!r}"
         try:
-            split = snapshot.split(name)
-            if has_damage:
-                problems.update(_damaged_fields(name, split))
+            problems.update(_damaged_fields(title, table))
         except PackError as error:
-            problems[f"split {name!r}"] = str(error)
+            problems[title] = str(error)
     return problems
 
 
-def _damaged_fields(name: str, split: SplitTable) -> Iterator[tuple[str, str]]:
-    for field in [None, *split.revision["columns"]]:
+def _damaged_fields(title: str, table: Table) -> Iterator[tuple[str, str]]:
+    for field in [None, *table.rows.state["columns"]]:
         count, row_ids = 0, []
-        for row in split.rows():
-            if not _is_readable(row, field):
+        for position in table.subset:
+            if not _is_readable(table, position, field):
                 count += 1
                 if count <= _ROW_IDS_LISTED:
-                    row_ids.append(str(row.row_id))
+                    row_ids.append(str(StoredRow(table, position).row_id))
         if count:
             what = "labels" if field is None else f"field {field!r}"
             listed = ", ".join(row_ids) + (", ..." if count > len(row_ids) else "")
-            yield f"split {name!r}, {what}", f"{count:,} values cannot be read: row_id {listed}."
+            yield f"{title}, {what}", f"{count:,} values cannot be read: row_id {listed}."
 
 
-def _is_readable(row: StoredRow, field: str | None) -> bool:
+def _is_readable(table: Table, position: int, field: str | None) -> bool:
     """Whether what updates gave the row is. Without a `field`, that is its label."""
-    split = row.split
+    rows = table.rows
     try:
-        value = split.updated_label(row.position) if field is None else split.updated(field, row.position)
+        value = rows.updated_label(position) if field is None else rows.updated(field, position)
         if isinstance(value, ArrayRef):
-            value.open(split.files).read_bytes()
+            value.open(rows.files).read_bytes()
     except PackError:
         return False
     return True

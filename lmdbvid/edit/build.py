@@ -1,60 +1,85 @@
-"""Sending Items through the workers into drafts."""
+"""From items to sealed files, and from those to a new pack."""
 
 from __future__ import annotations
 
-import os
+import contextlib
+import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import xxhash
 
-from lmdbvid.errors import InputError
+from lmdbvid.errors import PackError
+from lmdbvid.format import manifest
+from lmdbvid.format.blob import checksum
 from lmdbvid.format.schema import dumps
-from lmdbvid.io import paths
+from lmdbvid.format.subset import SubsetInfo
+from lmdbvid.format.writer import MediaColumns
 from lmdbvid.io.causes import callers_items
-from lmdbvid.media.ingest.files import FetchedFile, File, FileRange, StreamSource
+from lmdbvid.lists.class_map import ClassMap
+from lmdbvid.notes import NUM_EXAMPLES
+from lmdbvid.packs.pack import Pack
+from lmdbvid.packs.table import item_at
 from lmdbvid.progress import Bar
-from lmdbvid.sources.item import CheckedItem, Item, RepackedItem, Skipped, check_item
-from lmdbvid.text import printable
+from lmdbvid.sources.item import CheckedItem, Item, Skipped, StoredCopy
+from lmdbvid.sources.listed import ListedSource
+from lmdbvid.text import printable, with_notes
 
 from .draft import Draft
-from .drafts import Drafts, Entry
+from .edit import Edit, NewFile
 from .journal import DUPLICATE_KEY, Claim
+from .kept_out import KeptOut
 from .options import PackOptions
-from .workers.job import Packed
+from .stamps import stamped
+from .transaction import Transaction
+from .volumes import Entry, Volumes
+from .workers.job import Packed, packed_of
 from .workers.pool import pack_in_workers
+from .workers.process import Setup
 
 
-def pack_items(
-    drafts: Drafts,
+def build(
+    volumes: Volumes,
     items: Iterable[Item | Skipped],
     options: PackOptions,
     count: Callable[[], int | None] = lambda: None,
 ) -> None:
-    """`count` may walk the folder again, so it is only called if someone is watching the progress bar."""
+    """Fill and seal. `count` may walk the folder again, so it is only called if someone watches the bar."""
 
-    def fill(draft: Draft, entries: Iterable[Entry[CheckedItem] | Skipped]) -> None:
-        recorder = _Recorder(draft, bar, print_skips=options.progress)
-        pack_in_workers(
-            recorder.still_to_pack(entries),
-            recorder,
-            settings=options.settings,
-            workers=options.workers,
-            scratch_folder=str(draft.path.parent),
-        )
+    def fill(draft: Draft, entries: Iterable[Entry | Skipped]) -> None:
+        recorder = _Recorder(draft, bar, print_skips=options.progress and options.settings is not None)
+        if options.settings is None:
+            for item in recorder.still_to_pack(entries):
+                assert isinstance(item, StoredCopy)
+                recorder.add(item.key, *_copy_of(item))
+        else:
+            setup = Setup(options.settings, str(draft.path.parent), options.erased_media)
+            pack_in_workers(recorder.still_to_pack(entries), recorder, setup=setup, workers=options.workers)
 
-    with Bar("packing", options.progress, count) as bar:
-        drafts.fill(map(_entry_of, callers_items(items)), fill, bar.update)
+    with Bar("packing" if options.settings else "merging", options.progress, count) as bar:
+        volumes.fill(map(_entry_of, callers_items(items)), fill, bar.update)
 
 
-def _entry_of(item: Item | Skipped) -> Entry[CheckedItem] | Skipped:
+def _entry_of(item: Item | Skipped) -> Entry | Skipped:
     if isinstance(item, Skipped):
         return item
-    checked = check_item(item)
-    held_bytes = 0
-    for stream in checked.media.values():
-        held_bytes += sum(len(file) for file in stream.files if isinstance(file, bytes))
-    return Entry(checked.key, checked.label, _fingerprint(checked), checked, held_bytes)
+    checked = stamped(item)
+    sources: list[Any] = [checked.stamp.stamp, checked.row_id]
+    if isinstance(checked, StoredCopy):
+        sources += [checked.record_checksum, checked.meta, checked.array_fields]
+    files = (file for stream in checked.media.values() for file in stream.files)
+    held_bytes = sum(len(file) for file in files if isinstance(file, bytes))
+    return Entry(checked, xxhash.xxh3_64_intdigest(dumps(sources)) >> 1, held_bytes)
+
+
+def _copy_of(item: StoredCopy) -> tuple[Packed, Iterable[bytes]]:
+    stored = item_at(item.pack, item.number)
+    record = {**stored.record, "key": item.key, "meta": item.meta_of(stored.record["meta"])}
+    data, row = dumps(record), stored.blob.row
+    size = stored.blob.size - int(row["record"]) + len(data)
+    packed = packed_of(item, record, size, len(data), checksum(data), MediaColumns.of(row))
+    return packed, itertools.chain(stored.blob.body(), [data])
 
 
 def skip_message(key: str, reason: str) -> str:
@@ -67,14 +92,14 @@ class _Recorder:
     def __init__(self, draft: Draft, bar: Bar, *, print_skips: bool) -> None:
         self._draft, self._bar, self._print_skips = draft, bar, print_skips
 
-    def still_to_pack(self, entries: Iterable[Entry[CheckedItem] | Skipped]) -> Iterator[CheckedItem]:
+    def still_to_pack(self, entries: Iterable[Entry | Skipped]) -> Iterator[CheckedItem]:
         for entry in entries:
             if isinstance(entry, Skipped):
                 self._skip(entry.key, entry.reason)
                 continue
-            claim = self._draft.journal.claim(entry.key, entry.label, entry.fingerprint)
+            claim = self._draft.journal.claim(entry.key, entry.item.label, entry.fingerprint)
             if claim is Claim.NEEDS_PACKING:
-                yield entry.content
+                yield entry.item
             elif claim is Claim.ALREADY_PACKED:
                 self._bar.update()
             else:
@@ -98,33 +123,71 @@ class _Recorder:
         self._bar.update()
 
 
-def _fingerprint(item: CheckedItem) -> int:
-    """Changes when the item's sources do, so that a resumed run packs it again."""
-    if isinstance(item, RepackedItem):
-        return item.record_checksum
-    digest = xxhash.xxh3_64(dumps(item.meta))
-    for name, stream in item.media.items():
-        digest.update(dumps(name))
-        if stream != StreamSource(stream.media):  # otherwise as in a draft that the first release left
-            digest.update(dumps([stream.start, stream.end, stream.raw, stream.fps]))
-        for file in stream.files:
-            digest.update(_stamp(file))
-    for name, array in item.arrays.items():
-        digest.update(dumps([name, array.dtype.str, array.shape]) + array.tobytes())
-    return digest.intdigest() >> 1  # SQLite's integers are signed
+def pack_of(files: Sequence[NewFile], transaction: Transaction) -> Pack:
+    """Sealed files that are not published yet, to read."""
+    contents = manifest.empty("")
+    contents["parts"] = [file.part for file in files]
+    contents["version"]["num_parts"] = len(files)
+    contents["version"]["items"] = SubsetInfo(size=sum(file.part["items"] for file in files))
+    return Pack(
+        transaction.folder, contents, drafts={file.part["file"]: file.path for file in files if file.path}
+    )
 
 
-def _stamp(file: File) -> bytes:
-    if isinstance(file, FileRange):
-        return _name_size_and_version(file.path) + dumps([file.offset, file.size])
-    assert not isinstance(file, FetchedFile)  # only a worker has those
-    return file if isinstance(file, bytes) else _name_size_and_version(file)
+def nothing_packed(skipped: Iterable[tuple[str, str]], where: str, notes: Iterable[str] = ()) -> PackError:
+    reasons = "".join(f"\n  {key}: {reason}" for key, reason in itertools.islice(skipped, NUM_EXAMPLES))
+    message = f"Nothing was packed: there is no readable video or image {where}.{reasons}"
+    return PackError(with_notes(message, notes))
 
 
-def _name_size_and_version(path: str) -> bytes:
-    try:
-        return dumps([os.path.basename(path), *paths.size_and_version(path)])
-    except InputError:
-        raise
-    except (OSError, ValueError):
-        return b""
+def check_present(transaction: Transaction, files: Sequence[NewFile], remedy: str) -> None:
+    """No lock guards the files that were uploaded ahead, and whoever overwrites or erases removes them."""
+    if uploaded := [file.part["file"] for file in files if file.path is None]:
+        for name in sorted(set(uploaded) - transaction.folder.sizes().keys()):
+            raise PackError(f"{transaction.folder.path_of(name)} was removed after its upload. {remedy}")
+
+
+def kept_out_of(source: ListedSource, transaction: Transaction, *, restore: bool) -> KeptOut:
+    """For a new pack. A copy of a pack brings back nothing that was removed from the one it replaces."""
+    return KeptOut(
+        source.tombstones(), transaction.read_if_any() if source.is_copy else None, restore=restore
+    )
+
+
+def create(
+    transaction: Transaction, source: ListedSource, options: PackOptions, *, restore: bool
+) -> tuple[Pack, list[str]]:
+    """Make a pack on this machine. Returns it, and notes."""
+    kept_out = kept_out_of(source, transaction, restore=restore)
+    with contextlib.closing(
+        Volumes(transaction, options, source.numbering, label_names=source.label_names)
+    ) as volumes:
+        build(volumes, kept_out.filter(source), options, source.count)
+        if not volumes.num_items:
+            skipped = pack_of(volumes.files, transaction).skipped()
+            error = nothing_packed(skipped, source.where(), [*kept_out.notes, *source.notes()])
+            volumes.discard()
+            raise error
+    check_present(transaction, volumes.files, "The same command packs its items again.")
+    pack = publish_new(transaction, volumes.files, volumes.classes, source, kept_out)
+    return pack, [*volumes.notes(), *kept_out.notes]
+
+
+def publish_new(
+    transaction: Transaction,
+    files: Sequence[NewFile],
+    classes: ClassMap,
+    source: ListedSource,
+    kept_out: KeptOut,
+) -> Pack:
+    """Put a pack of these files, with the source's tables, in the place of whatever is there."""
+    with contextlib.closing(Edit(transaction, None, source.staged)) as edit:
+        edit.reserve_row_ids(max(source.next_row_id, kept_out.next_row_id))
+        edit.add_items(files, classes.names)
+        pack = edit.pack
+        for table in source.tables(pack, edit.columns):
+            edit.put_table(table)
+        edit.keep_out(kept_out.lacking_in(pack))
+        published = edit.publish()
+    transaction.tidy_shared()
+    return published

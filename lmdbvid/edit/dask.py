@@ -10,29 +10,28 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lmdbvid.errors import InputError, PackError
 from lmdbvid.format.environments import MAX_OPEN
-from lmdbvid.io import paths
+from lmdbvid.io.folder import Folder
 from lmdbvid.io.locks import locked
+from lmdbvid.io.urls import is_url
 from lmdbvid.packs.pack import Pack
 from lmdbvid.progress import Bar
-from lmdbvid.sources.item import Skipped, check_item
-from lmdbvid.sources.old_lmdb import LegacyLMDB
-from lmdbvid.sources.selection import Selection
+from lmdbvid.sources.item import Item, check_item
+from lmdbvid.sources.listed import ListedSource
+from lmdbvid.sources.old_lmdb import OldLMDB
 from lmdbvid.sources.shards.files import root_of
-from lmdbvid.sources.source import LazyItems, Source, SourcePart
+from lmdbvid.sources.source import Loaded
+from lmdbvid.sources.spec import SourceSpec
 
 from .build import skip_message
-from .finish import publish_shards
 from .options import PackOptions
-from .parts import PackOutline, Shard, ShardPlan, pack_shard
-from .places import ITEMS_SUFFIX, Output
+from .parts import Outline, PartNumber, Plan, publish_parts, seal_part
 from .task_file import TaskFile
-from .transaction import PackTransaction, check_output
+from .transaction import ITEMS_SUFFIX, Transaction, check_output
 
 _SHARDS_PER_THREAD = 4  # so that the cluster stays busy until near the end
 _MAX_DEFAULT_SHARDS = 1024
@@ -40,43 +39,51 @@ _MAX_ATTEMPTS = 3  # times that Dask may give up on a shard, each after several 
 
 
 class _Task(NamedTuple):
-    shard: Shard
+    part: PartNumber
     file: TaskFile
     source_path: str | None  # a local one, which the worker must see
 
 
 def create(
-    selection: Selection, output: Output, options: PackOptions, scheduler: str, total: int | None
-) -> list[str]:
-    """Make a pack of `total` shards. Returns notes for the user."""
+    output: Folder,
+    source: ListedSource,
+    spec: SourceSpec,
+    options: PackOptions,
+    scheduler: str,
+    total: int | None,
+    *,
+    restore: bool,
+) -> tuple[Pack, list[str]]:
+    """Make a pack of `total` parts. Returns it, and notes."""
     check_output(output, overwrite=options.overwrite)
     with _connect(scheduler) as client:
         with (
-            PackTransaction.begin(output, shared=True) as transaction,
-            locked(transaction.work / "driver.lock", str(output)),
+            Transaction.begin(output, shared=True) as transaction,
+            locked(transaction.work / "driver.lock", str(output.path)),
         ):
-            transaction.destination.check_writable()
-            plan = ShardPlan(selection, options)
-            earlier_files = {name for name in transaction.shared.names() if name.endswith(ITEMS_SUFFIX)}
+            transaction.check_writable()
+            plan = Plan(transaction, source, spec, options, restore=restore)
+            earlier_files = {name for name in transaction.shared.sizes() if name.endswith(ITEMS_SUFFIX)}
             total = total or _default_total(client, len(plan), earlier_files)
             tasks = [
-                _write_task(transaction, Shard(number, total), plan.outline, own, selection.source)
-                for number, own in enumerate(plan.split(total))
+                _write_task(transaction, PartNumber(number, total), plan.outline, entries, source)
+                for number, (_, entries) in enumerate(plan.split(total))
             ]
-            transaction.shared.remove(earlier_files - {task.file.name for task in tasks})
-            _run_tasks(client, tasks, output, options)
+            for name in earlier_files - {task.file.name for task in tasks}:
+                transaction.shared.remove(name)
+            _run_tasks(client, tasks, output.for_writing(), options)
         # It waits for any task that an earlier driver left running.
-        with PackTransaction.begin(output, wait=True) as transaction:
-            publish_shards(transaction, total, lambda _: nullcontext(selection.source), plan.outline)
+        with Transaction.begin(output, wait=True) as transaction:
+            pack = publish_parts(transaction, total, source)
     if options.progress:
-        for key, reason in Pack(output).skipped():
+        for key, reason in pack.skipped():
             print(skip_message(key, reason), file=sys.stderr)
-    return [f"Packed in {total:,} shards."]
+    return pack, [f"Packed in {total:,} shards.", *plan.kept_out.notes]
 
 
 def _default_total(client: Any, num_items: int, task_files: set[str]) -> int:
     """As many shards as a stopped run had, or else enough for the cluster and the source."""
-    if begun := [shard.total for shard in Shard.all_in(task_files, ITEMS_SUFFIX)]:
+    if begun := [part.total for part in PartNumber.all_in(task_files, ITEMS_SUFFIX)]:
         return max(begun)
     return _enough_shards(num_items, threads=sum(client.nthreads().values()))
 
@@ -95,21 +102,22 @@ def _enough_shards(num_items: int, *, threads: int) -> int:
 
 
 def _write_task(
-    transaction: PackTransaction, shard: Shard, outline: PackOutline, own: SourcePart, source: Source
+    transaction: Transaction,
+    part: PartNumber,
+    outline: Outline,
+    entries: Iterator[Loaded],
+    source: ListedSource,
 ) -> _Task:
-    entries = (
-        entry if isinstance(entry, Skipped | LazyItems) else check_item(entry) for entry in own.entries
-    )
-    file = TaskFile.write(transaction, shard.name(), itertools.chain([(outline, own.length)], entries))
-    return _Task(shard, file, _local_folder_of(source))
+    checked = (check_item(entry) if isinstance(entry, Item) else entry for entry in entries)
+    file = TaskFile.write(transaction, part.name(), itertools.chain([outline], checked))
+    return _Task(part, file, _local_folder_of(source))
 
 
-def _local_folder_of(source: Source) -> str | None:
-    location = source.location or (source.request or {}).get("path")
+def _local_folder_of(source: ListedSource) -> str | None:
     # The driver reads an older LMDB itself.
-    if not location or isinstance(location, paths.UrlPath) or isinstance(source, LegacyLMDB):
+    if not source.location or is_url(source.location) or isinstance(source.inner, OldLMDB):
         return None
-    return root_of(location)
+    return root_of(source.location)
 
 
 @contextmanager
@@ -128,17 +136,17 @@ def _connect(scheduler: str) -> Iterator[Any]:
         yield client
 
 
-def _run_tasks(client: Any, tasks: list[_Task], output: Output, options: PackOptions) -> None:
+def _run_tasks(client: Any, tasks: list[_Task], output: Folder, options: PackOptions) -> None:
     from distributed import CancelledError, KilledWorker, as_completed
 
     task_options = dataclasses.replace(options, progress=False)
-    failed_attempts = Counter[Shard]()
+    failed_attempts = Counter[PartNumber]()
     task_of_future = {}
     futures = as_completed(loop=client.loop)
 
     def submit(task: _Task) -> None:
         # Bound, or Dask would search the task's fields for work of its own.
-        future = client.submit(functools.partial(shard_task, task, output, task_options), pure=False)
+        future = client.submit(functools.partial(part_task, task, output, task_options), pure=False)
         task_of_future[future.key] = task
         futures.add(future)
 
@@ -151,10 +159,10 @@ def _run_tasks(client: Any, tasks: list[_Task], output: Output, options: PackOpt
                 future.result()
                 bar.update()
             except KilledWorker as error:
-                failed_attempts[task.shard] += 1
-                if failed_attempts[task.shard] == _MAX_ATTEMPTS:
+                failed_attempts[task.part] += 1
+                if failed_attempts[task.part] == _MAX_ATTEMPTS:
                     raise PackError(
-                        f"Workers keep dying on shard {task.shard} ({error}). Check their memory limit and "
+                        f"Workers keep dying on shard {task.part} ({error}). Check their memory limit and "
                         "their logs; the same command then carries on."
                     ) from None
                 submit(task)
@@ -165,18 +173,17 @@ def _run_tasks(client: Any, tasks: list[_Task], output: Output, options: PackOpt
             future.release()  # or Dask would redo it when the worker that holds its result is lost
 
 
-def shard_task(task: _Task, output: Output, options: PackOptions) -> None:
+def part_task(task: _Task, output: Folder, options: PackOptions) -> None:
     """Runs on a Dask worker. Decoding has a process of its own there too, so no file can crash the worker."""
-    for path in (task.source_path, output if isinstance(output, Path) else None):
+    for path in (task.source_path, None if output.is_remote else output.path):
         if path and not os.path.exists(path):
             raise PackError(
                 f"A worker does not see {path}. Every worker needs the folders at the driver's paths; "
                 "without a shared file system, use URLs."
             )
     with (
-        PackTransaction.begin(output, shared=True, wait=True) as transaction,
-        locked(transaction.work / task.shard.name(".lock"), f"shard {task.shard}", wait=True),
+        Transaction.begin(output, shared=True, wait=True) as transaction,
+        locked(transaction.work / task.part.name(".lock"), f"shard {task.part}", wait=True),
         task.file.read(transaction.shared) as values,
     ):
-        outline, length = next(values)
-        pack_shard(task.shard, SourcePart(length, values), outline, transaction, options)
+        seal_part(transaction, task.part, values, next(values), options)

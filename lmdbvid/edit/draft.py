@@ -5,26 +5,39 @@ The payload goes straight into LMDB, in any order. The rows wait in a journal be
 
 from __future__ import annotations
 
-import itertools
+import functools
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
+from numpy.typing import NDArray
 
 from lmdbvid import __version__
+from lmdbvid.compat import batched
 from lmdbvid.errors import PackError
-from lmdbvid.format.schema import ITEM_ROW, Header, NoteTotal
-from lmdbvid.format.writer import UnknownColumns, Writer
+from lmdbvid.format.schema import (
+    ITEM_ROW,
+    ITEMS_TABLE,
+    SIDE_PREFIX,
+    SKIPPED_TABLE,
+    STAMP_ROW,
+    STAMPS_TABLE,
+    Header,
+    NoteTotal,
+)
+from lmdbvid.format.writer import Writer
 from lmdbvid.lists.class_map import ClassMap
-from lmdbvid.packs.pack import REMOVED_TABLE
-from lmdbvid.scratch import DiskList
+from lmdbvid.scratch import sorted_on_disk
 
 from .journal import Journal, JournalEntry
-from .options import changed_options
+from .options import PackOptions, changed_options
+from .tables import write_row_ids
 from .workers.job import Packed
 
+_BATCH_ROWS = 1024
 CHECKPOINT_SECONDS = 2.0
 _MAX_META_NAMES = 1000
 
@@ -32,12 +45,9 @@ _MAX_META_NAMES = 1000
 class Draft:
     """Claim each key in `journal`, in the pack's order. Then `add` it, or fail it there, in any order."""
 
-    def __init__(self, path: Path, content_options: dict[str, Any], *, overwrite: bool = False) -> None:
+    def __init__(self, path: Path, options: PackOptions, *, overwrite: bool) -> None:
         """Carry on with the draft at `path`. One made with other options is refused, unless `overwrite`."""
-        self.path, self._content_options = path, content_options
-        # Only for items that are copied from a pack: each one's values, by column, in the items' order.
-        self.unknown_columns = UnknownColumns(ITEM_ROW)
-        self.unknown_values: DiskList[dict[str, Any]] | None = None
+        self.path, self._options, self._content_options = path, options, options.content
         self._journal_path = path.with_suffix(".sqlite")
         if not path.exists():
             Journal.remove(self._journal_path)
@@ -45,6 +55,7 @@ class Draft:
         try:
             kept_chunks = self._resume(overwrite)
             self.num_bytes = path.stat().st_size if kept_chunks else 0  # about those of its items
+            self._is_resumed = kept_chunks > 0
             self._writer = Writer.create(str(path), keep_chunks=kept_chunks)
         except BaseException:
             self.journal.close()
@@ -77,47 +88,44 @@ class Draft:
         self.journal.checkpoint(self._writer.chunks)
         self._checkpoint_time = time.monotonic()
 
-    def seal(
-        self,
-        classes: ClassMap,
-        *,
-        replaces: str | None = None,
-        shard: bool = False,
-        appended: bool = False,
-        removed_keys: DiskList[str] | None = None,
-        next_row_ids: dict[str, int] | None = None,
-    ) -> Header:
-        """`classes` have their numbers already; the items' other class names come after them.
-
-        A `shard` or an `appended` file leaves the names to the manifest, or a reader would hold them once
-        for each file. `removed_keys` and `next_row_ids` are all that a merge keeps of what is gone.
-        """
-        classes = classes.with_item_labels(self.journal.class_names(), self.journal.numbered_key())
+    def seal(self, classes: ClassMap, *, appended: bool) -> Header:
+        """`classes` have all of the items' class names. The manifest keeps those, and not each file."""
         self._checkpoint()
         self.journal.number_items()
-        zeros = self.unknown_columns.zeros()
-        entries = zip(self.journal.entries(), self.unknown_values or itertools.repeat({}), strict=False)
-        rows = (_item_row(entry, classes) | zeros | values for entry, values in entries)
-        self._writer.add_table("items", self.unknown_columns.row_type(), rows)
-        self._writer.add_notes("skipped", self.journal.skipped())
-        if removed_keys:
-            self._writer.add_notes(REMOVED_TABLE, removed_keys)
+        if self._is_resumed:  # the earlier run may have packed items that have been removed or changed since
+            self._writer.zero_all_but(
+                sorted_on_disk((one.position, one.packed.blob_bytes) for one in self.journal.entries())
+            )
+        self._writer.add_table(
+            ITEMS_TABLE, ITEM_ROW, (_item_row(entry, classes) for entry in self.journal.entries())
+        )
+        self._writer.add_pages(
+            STAMPS_TABLE, STAMP_ROW, self._column(lambda packed: tuple(packed.stamp), STAMP_ROW)
+        )
+        self._writer.add_notes(SKIPPED_TABLE, self.journal.skipped())
         self._writer.add_keys(self.journal.keys(), self.journal.key_hashes())
         about: dict[str, Any] = {"appended": True} if appended else {}
-        about.update(options=self._content_options, lmdbvid=__version__, ffmpeg=av.ffmpeg_version_info)
+        about.update(options=self._content_options, source=self._options.source)
+        about.update(lmdbvid=__version__, ffmpeg=av.ffmpeg_version_info)
         notes, features = self._notes_and_features()
         if notes:
             about["notes"] = notes
         if (meta_names := self._meta_names()) is not None:
             about["meta_names"] = meta_names
-        if next_row_ids:
-            about["next_row_ids"] = next_row_ids
+        if (first := next(self.journal.entries(), None)) and first.packed.row_id is not None:
+            row_ids = functools.partial(self._column, lambda packed: packed.row_id, np.dtype(np.int64))
+            self._writer.table_about(ITEMS_TABLE)["side"] = write_row_ids(
+                self._writer, f"{SIDE_PREFIX}row_ids", row_ids
+            )
+            about["first_row_id"] = first.packed.row_id
         self._writer.features = features
-        header = self._writer.seal(
-            classes=[] if shard or appended else list(classes.names), about=about, replaces=replaces
-        )
+        header = self._writer.seal(classes=[], about=about)
         self.close()
         return header
+
+    def _column(self, value_of: Callable[[Packed], Any], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+        values = (value_of(entry.packed) for entry in self.journal.entries())
+        return (np.array(batch, dtype) for batch in batched(values, _BATCH_ROWS))
 
     def _notes_and_features(self) -> tuple[dict[str, NoteTotal], list[str]]:
         notes: dict[str, NoteTotal] = {}
@@ -131,11 +139,9 @@ class Draft:
         return notes, sorted(features)
 
     def _meta_names(self) -> list[str] | None:
-        """They spare a table reading each item's record. None if unknown, or too many for a header."""
+        """They spare a table reading each item's record. None if they are too many for a header."""
         names: set[str] = set()
         for entry in self.journal.entries():
-            if entry.packed.meta_names is None:
-                return None
             names.update(name for name in entry.packed.meta_names if isinstance(name, str))
             if len(names) > _MAX_META_NAMES:
                 return None

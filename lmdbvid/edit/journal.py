@@ -23,7 +23,7 @@ DUPLICATE_KEY = "an earlier item has the same key; give each its own"
 # `place` is an item's turn in this run, from 1. It is NULL for what only an earlier run has asked for.
 # `label` is NULL, a number, or a name as bytes. `row` is NULL until the item is packed.
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS state (options BLOB, chunks INTEGER);
+CREATE TABLE IF NOT EXISTS progress (options BLOB, chunks INTEGER);
 CREATE TABLE IF NOT EXISTS item (
     key BLOB PRIMARY KEY, place INTEGER, label, fingerprint INTEGER, row BLOB
 ) WITHOUT ROWID;
@@ -69,19 +69,19 @@ class Journal:
 
     def last_checkpoint(self) -> Checkpoint | None:
         """None if no earlier run has left anything to carry on with."""
-        state = self._db.execute("SELECT options, chunks FROM state WHERE chunks > 0").fetchone()
+        state = self._db.execute("SELECT options, chunks FROM progress WHERE chunks > 0").fetchone()
         if state is None:
             return None
         options, chunks = state
         return Checkpoint(loads(options), chunks)
 
     def restart(self, content_options: dict[str, Any]) -> None:
-        self._db.executescript("DELETE FROM state; DELETE FROM item;")
-        self._db.execute("INSERT INTO state VALUES (?, 0)", [dumps(content_options)])
+        self._db.executescript("DELETE FROM progress; DELETE FROM item;")
+        self._db.execute("INSERT INTO progress VALUES (?, 0)", [dumps(content_options)])
         self._db.commit()
 
     def checkpoint(self, chunks: int) -> None:
-        self._db.execute("UPDATE state SET chunks = ?", [chunks])
+        self._db.execute("UPDATE progress SET chunks = ?", [chunks])
         self._db.commit()
 
     def claim(self, key: str, label: int | str | None, fingerprint: int) -> Claim:
@@ -120,27 +120,14 @@ class Journal:
         self._place += 1
         self._db.execute("INSERT INTO skipped VALUES (?, ?)", [self._place, dumps([key, reason])])
 
-    def is_empty(self) -> bool:
-        return not self._db.execute("SELECT 1 FROM item WHERE place AND row IS NOT NULL LIMIT 1").fetchone()
-
     def skipped(self) -> Iterator[Skipped]:
         for (note,) in self._db.execute("SELECT note FROM skipped ORDER BY place"):
             yield Skipped(*loads(note))
 
-    def class_names(self) -> set[str]:
-        """The labels that are names."""
-        found = self._db.execute("SELECT DISTINCT label FROM item WHERE place AND typeof(label) = 'blob'")
-        return {from_bytes(name) for (name,) in found}
-
-    def numbered_key(self) -> str | None:
-        """Any key whose label is a number."""
-        found = self._db.execute(
-            "SELECT key FROM item WHERE place AND typeof(label) = 'integer' AND label >= 0"
-        ).fetchone()
-        return from_bytes(found[0]) if found else None
-
     def number_items(self) -> None:
-        """Give the packed items their final order, which the three methods below follow."""
+        """Give the packed items their final order, which the methods below follow. Others are forgotten."""
+        self._db.execute("DELETE FROM item WHERE place IS NULL")
+        self._db.commit()
         self._db.execute(
             "CREATE TABLE final AS SELECT key, label, row FROM item "
             "WHERE place AND row IS NOT NULL ORDER BY place"
@@ -148,10 +135,9 @@ class Journal:
 
     def entries(self) -> Iterator[JournalEntry]:
         for label, row in self._db.execute("SELECT label, row FROM final ORDER BY rowid"):
-            position, blob_bytes, record_bytes, record_checksum, media, *later = loads(row)
-            notes, features, meta_names = later or ({}, [], None)  # the first release's journals have none
-            columns = MediaColumns(*media)
-            packed = Packed(blob_bytes, record_bytes, record_checksum, columns, notes, features, meta_names)
+            position, *values = loads(row)
+            packed = Packed(*values)
+            packed = packed._replace(media=MediaColumns(*packed.media))
             yield JournalEntry(position, from_bytes(label) if isinstance(label, bytes) else label, packed)
 
     def keys(self) -> Iterator[str]:

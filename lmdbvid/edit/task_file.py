@@ -15,11 +15,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from lmdbvid.errors import PackError
+from lmdbvid.io.folder import Folder
 from lmdbvid.io.urls import Url
 
-from .places import ITEMS_SUFFIX
-from .shared_work import SharedWork
-from .transaction import PackTransaction
+from .transaction import ITEMS_SUFFIX, Transaction
 
 
 class _Secret(NamedTuple):
@@ -39,7 +38,7 @@ class TaskFile(NamedTuple):
         return f"{self.stem}.{self.digest[:16]}{ITEMS_SUFFIX}"
 
     @classmethod
-    def write(cls, transaction: PackTransaction, stem: str, values: Iterable[Any]) -> TaskFile:
+    def write(cls, transaction: Transaction, stem: str, values: Iterable[Any]) -> TaskFile:
         numbers: dict[_Secret, int] = {}
 
         def without_secrets(url: Url) -> tuple[Any, ...]:
@@ -54,13 +53,14 @@ class TaskFile(NamedTuple):
                 pickler.dump(value)
                 pickler.clear_memo()
             task_file = cls(stem, _digest_of(file), list(numbers))
-        transaction.shared.move_in(temporary, task_file.name)
+        transaction.shared.put(task_file.name, temporary)
+        temporary.unlink(missing_ok=True)
         return task_file
 
     @contextlib.contextmanager
-    def read(self, shared: SharedWork) -> Iterator[Iterator[Any]]:
+    def read(self, shared: Folder) -> Iterator[Iterator[Any]]:
         try:
-            file = shared.open(self.name)
+            file = shared.stream(self.name)
         except FileNotFoundError:
             raise PackError(
                 f"A worker does not see {shared.path}. Every worker needs the folders at the driver's paths, "
@@ -68,7 +68,7 @@ class TaskFile(NamedTuple):
             ) from None
         with file:
             if _digest_of(file) != self.digest:
-                shared.remove([self.name])
+                shared.remove(self.name)
                 raise PackError(f"{shared.path}/{self.name} was changed. The same command carries on.")
             file.seek(0)
             yield self._values(file)

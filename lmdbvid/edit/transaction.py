@@ -1,107 +1,101 @@
-"""The one way to change a pack: lock it, read it, write new files beside it, and publish them."""
+"""A writer's hold on a pack: its lock, its folder for drafts, and the switch that publishes them."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
-import random
-import time
+import shutil
+import stat
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
-from lmdbvid.errors import PackError
+import xxhash
+
+from lmdbvid.errors import InputError, PackError, StorageError
 from lmdbvid.format import manifest
-from lmdbvid.format.column_writer import ColumnWriter, SealedColumns
-from lmdbvid.format.columns import ColumnFiles
-from lmdbvid.format.file import Catalogue
-from lmdbvid.format.manifest import Manifest, Part
-from lmdbvid.format.schema import COLUMNS, DATA_FILE, WORK_FOLDER
+from lmdbvid.format.column_writer import ColumnWriter
+from lmdbvid.format.loading import load
+from lmdbvid.format.manifest import Manifest
+from lmdbvid.format.schema import DATA_FILE, MANIFEST_FILE, STAGING_FOLDER, seal
 from lmdbvid.io.causes import explaining_write_errors
-from lmdbvid.io.local import LocalFolder
-from lmdbvid.io.locations import Location, open_folder
+from lmdbvid.io.folder import PARTIAL_SUFFIX, WORK_FOLDER, Folder, Original, Progress
+from lmdbvid.io.local import rename_durably
 from lmdbvid.io.locks import BusyError, belongs_to_lock, busy, locked
-from lmdbvid.io.transfer import PARTIAL_SUFFIX
 from lmdbvid.packs.pack import Pack
 
-from .destination import ConflictError, Destination, LocalDestination
-
-RECEIPT_SUFFIX = ".done"  # of the file that a sealed shard leaves for `finish`
+# Of the files that the machines which write one pack leave for each other, in its unfinished/.
+RECEIPT_SUFFIX = ".done"  # a part is sealed
+NOTE_SUFFIX = ".volume"  # what an uploaded volume holds
+ITEMS_SUFFIX = ".items"  # a part's items, from a Dask driver
 _LOCK_FILE = "lock"
-_MAX_CONFLICTS = 100
-_LONGEST_PAUSE_SECONDS = 30.0
-
-_Result = TypeVar("_Result")
 
 
-@dataclasses.dataclass(frozen=True)
-class Change:
-    """What to publish. Each `Part` gives the whole path of a new sealed file, or is one of the manifest's."""
-
-    parts: Sequence[Part] = ()  # files of items, which follow those that the pack keeps
-    splits: Mapping[str, Part] = dataclasses.field(default_factory=dict)  # each replaces any of its name
-    classes: list[str] | None = None  # all of the pack's class names; None leaves them as they are
-    replaces_pack: bool = False  # nothing that the pack has is kept
-    columns: Sequence[SealedColumns] = ()  # column files, and the revisions and removals in them
-    dropped_splits: Sequence[str] = ()
+class ConflictError(PackError):
+    """Another machine changed the pack during this transaction, which has published nothing."""
 
 
-class PackTransaction:
-    """A lock on a pack, and the local folder where files are written until they are published.
+class Publication(NamedTuple):
+    """A manifest, and the files that the folder lacks for it, by name."""
 
-    Readers see nothing before `publish`, which switches with a single rename, or at a URL with a single
-    conditional write. A transaction that is stopped leaves its drafts in `work`, for the next one to carry
-    on with. For a URL, the lock and `work` are in scratch space, and keep out only this machine's writers.
+    manifest: Manifest
+    drafts: Mapping[str, Path] = {}
+    originals: Mapping[str, Original] = {}
+    kept: set[str] | None = None  # all of its files, if the others are to be deleted
+    erases: bool = False  # whether it is an error if that fails
 
-        with PackTransaction.begin(folder) as transaction:
-            before = transaction.read()
-            ...  # write sealed files in transaction.work
-            transaction.publish(Change(...))
+
+class Transaction:
+    """Readers see nothing before `publish`, which switches with one rename, or one conditional write.
+
+    A transaction that is stopped leaves its drafts in `work`, for the next one to carry on with. For a URL,
+    the lock and `work` are in scratch space, and keep out only this machine's writers.
     """
 
-    def __init__(self, location: Location) -> None:
-        self.destination = open_destination(location)
-        self.pack, self.shared = self.destination.pack, self.destination.shared
-        self.folder = self.destination.local_folder  # the pack's own, unless that is at a URL
-        self.work = self.folder / WORK_FOLDER
+    def __init__(self, folder: Folder) -> None:
+        self._cached, self.folder = folder, folder.for_writing()
+        self.shared = self.folder / WORK_FOLDER
+        self.work = _local_folder(self.folder) / WORK_FOLDER
         self.draft_path = self.work / DATA_FILE  # where a run that writes one file of items writes it
-        self._added_in_vain: set[str] = set()  # for switches that lost to another writer
+        self.was_swept = False  # whether a rival may have deleted what an earlier attempt uploaded
+        self._tag: str | None = None  # of the manifest that `publish` replaces
+        self._read: Manifest | None = None
+        self._orphans: set[str] = set()  # uploaded for a switch that lost to another writer
+        self._is_writable = False
 
     @classmethod
     @contextlib.contextmanager
-    def begin(
-        cls, location: Location, *, shared: bool = False, wait: bool = False
-    ) -> Iterator[PackTransaction]:
-        """Take the lock, or refuse unless `wait`. The packers of shards have it `shared`, and only write."""
-        transaction = cls(location)
-        folder = transaction.folder
-        folder_existed, is_tidy = folder.exists(), False
-        with explaining_write_errors(folder):
+    def begin(cls, folder: Folder, *, shared: bool = False, wait: bool = False) -> Iterator[Transaction]:
+        """Take the lock, or refuse unless `wait`. The packers of parts have it `shared`, and only write."""
+        transaction = cls(folder)
+        local = transaction.work.parent
+        local_existed, is_tidy = local.exists(), False
+        with explaining_write_errors(local):
             try:
                 with transaction._lock(shared=shared, wait=wait):
                     try:
-                        transaction.destination.start()
+                        transaction._tag = transaction.folder.tag(MANIFEST_FILE)
                         yield transaction
                     finally:
-                        transaction.destination.remove(transaction._added_in_vain)
+                        transaction._remove(transaction._orphans)
                         is_tidy = not shared and transaction._tidy_unless_resumable()
             finally:
                 if is_tidy:
                     with contextlib.suppress(OSError):  # not empty: it is a pack, or the next writer is in it
                         transaction.work.rmdir()
-                        if not folder_existed:
-                            folder.rmdir()
+                        if not local_existed:
+                            local.rmdir()
 
     def _lock(self, *, shared: bool, wait: bool) -> contextlib.ExitStack:
         held = contextlib.ExitStack()
         while True:
             try:
                 self._make_work_folder()
-                held.enter_context(
-                    locked(self.work / _LOCK_FILE, str(self.pack.path), shared=shared, wait=wait)
-                )
+                what = str(self.folder.path)
+                held.enter_context(locked(self.work / _LOCK_FILE, what, shared=shared, wait=wait))
                 return held
             except BusyError:  # to one who waits: the holder has finished, and removed the lock's file
                 if not wait:
@@ -120,9 +114,9 @@ class PackTransaction:
             self.work.mkdir(parents=True, exist_ok=True)
             names = os.listdir(self.work)
         except (FileNotFoundError, FileExistsError):
-            if self.work.is_file() or self.work.is_symlink() or not self.folder.is_dir():
+            if self.work.is_file() or self.work.is_symlink() or not self.work.parent.is_dir():
                 raise
-            raise busy(str(self.pack.path)) from None  # another writer has just tidied it away
+            raise busy(str(self.folder.path)) from None  # another writer has just tidied it away
         if names and not any(belongs_to_lock(name, _LOCK_FILE) for name in names):
             raise PackError(
                 f"{self.work} was not made by lmdbvid, and is in the way. Choose another output path."
@@ -131,164 +125,236 @@ class PackTransaction:
     def _holds(self, *patterns: str) -> bool:
         return any(any(self.work.glob(pattern)) for pattern in patterns)
 
-    def read(self) -> Pack:
-        """The pack as it is. If anyone else changes it, which they can only at a URL, `publish` refuses."""
-        self.destination.check_writable()
-        return Pack(self.pack)
-
-    def column_writer(self) -> contextlib.closing[ColumnWriter]:
-        """Its files lie in `work`, and are removed at the end unless they were published."""
-        return contextlib.closing(ColumnWriter(self.work, ColumnFiles(self.pack)))
+    def check_writable(self) -> None:
+        """Refuse now what `publish` would refuse after all the work."""
+        if not self._is_writable and not self.folder.has_conditional_writes() and not is_vacant(self.folder):
+            raise StorageError(
+                f"{self.folder.path} cannot be changed: its store has no conditional write, or ignores the "
+                "condition, so two writers could undo each other. Change a local copy, and put it at a new "
+                "URL with `lmdbvid copy`."
+            )
+        self._is_writable = True
 
     def check_replaceable(self, *, overwrite: bool) -> None:
-        """Refuse to put a new pack in the place of another, or of shards that publishing would discard."""
-        check_output(self.pack, overwrite=overwrite)
-        self.destination.check_writable()
+        """Refuse to put a new pack in the place of another, or of parts that publishing would discard."""
+        check_output(self.folder, overwrite=overwrite)
+        self.check_writable()
         if overwrite:
             return
-        if self._holds("*-of-*.mdb") or any(name.endswith(RECEIPT_SUFFIX) for name in self.shared.names()):
+        if self._holds("*-of-*.mdb") or any(name.endswith(RECEIPT_SUFFIX) for name in self.shared.sizes()):
             raise PackError(
-                f"{self.pack.path} holds parts that are not published yet. Run `lmdbvid finish` first, or "
+                f"{self.folder.path} holds parts that are not published yet. Run `lmdbvid finish` first, or "
                 "pass --overwrite to discard them."
             )
 
+    def read(self) -> Pack:
+        """The pack as it is now. If anyone else changes it, as they can at a URL, `publish` refuses."""
+        self.check_writable()
+        self._tag = self.folder.tag(MANIFEST_FILE)
+        pack, earlier = Pack.open(self.folder.reopened()), self._read
+        self._read = now = pack.manifest
+        self.was_swept |= bool(earlier and (earlier["id"], earlier["sweeps"]) != (now["id"], now["sweeps"]))
+        return pack
+
+    def read_if_any(self) -> Pack | None:
+        """The pack that is about to be replaced. Unlike `read`, it does not start over."""
+        return None if is_vacant(self.folder) else Pack.open(self.folder.reopened())
+
+    # Publishing. After a crash at any point, the pack is either as it was or wholly changed
+
+    def put(self, name: str, draft: Path) -> None:
+        """Put a sealed file among the pack's. Readers see it only once a manifest lists it."""
+        self._keep_readable()
+        self.folder.put(name, draft)
+
+    def copy_in(self, name: str, original: Original, progress: Progress = lambda _: None) -> int:
+        """As `put`. Returns how many bytes were sent."""
+        self._keep_readable()
+        return self.folder.copy_in(name, original, progress)
+
+    def _keep_readable(self) -> None:
+        """On a disk, further files beside a data.mdb without a manifest look like a half-copied pack."""
+        if not self.folder.is_remote and self._tag is None and self.folder.has(DATA_FILE):
+            self.folder.write(MANIFEST_FILE, seal(b"manifest", load(self.folder)))
+            self._tag = self.folder.tag(MANIFEST_FILE)
+
+    def publish(self, publication: Publication) -> None:
+        self.check_writable()
+        contents, kept = publication.manifest, publication.kept
+        for name, draft in publication.drafts.items():
+            self.put(name, draft)
+        for name, original in publication.originals.items():
+            self.copy_in(name, original)
+        # A writer that wants one of these is about to lose to us. A later listing would show the next one's.
+        present = set() if kept is None else self._sealed_files()
+        # One is missing if the last writer was still deleting.
+        is_whole = all(map(self.folder.reopened().has, (kept or set()) - present))
+        self._orphans -= publication.drafts.keys()  # if no answer comes, they may be the pack's
+        switched = is_whole and self.folder.replace_if(MANIFEST_FILE, seal(b"manifest", contents), self._tag)
+        if not switched and not self._has_landed(contents):
+            self._orphans |= publication.drafts.keys()
+            raise ConflictError(
+                f"Another writer changed {self.folder.path} meanwhile. Nothing was published: run this again."
+            )
+        self._remove(present - (kept or set()), is_needed=publication.erases)
+
+    def publish_data_file(self) -> None:
+        """Make the draft the whole pack. Its header overrides any manifest, so the rest is tidying."""
+        others = self._sealed_files() - {DATA_FILE}
+        self._cached.forget(DATA_FILE)
+        rename_durably(self.draft_path, self.work.parent / DATA_FILE)
+        self._remove([*others, MANIFEST_FILE])
+
     def manifest_id(self) -> str | None:
         """What a draft that is to be the whole pack must have as `replaces` in its header."""
-        return manifest.current_id(self.pack)
+        with contextlib.suppress(PackError):
+            if stored := manifest.read_stored(self.folder):
+                return str(stored["id"])
+        return None
 
-    def publish(self, change: Change) -> None:
-        """After a crash at any point in here, the pack is either as it was or wholly changed."""
-        self.destination.check_writable()
-        is_one_file = [part["file"] for part in change.parts] == [str(self.draft_path)] and not change.columns
-        if change.replaces_pack and is_one_file and isinstance(self.destination, LocalDestination):
-            self.destination.switch_data_file(self.draft_path)
-        else:
-            self._switch_manifest(change)
-        if change.replaces_pack:
-            self.discard_drafts()
-        elif any(part["file"] == str(self.draft_path) for part in change.parts):
-            self.draft_path.unlink(missing_ok=True)  # an upload leaves it here
-
-    def publish_copy(self, contents: Manifest) -> None:
-        """Replace the pack by one whose files `Destination.add_copy` has brought."""
-        self.destination.check_writable()
-        # With a new id, since a data.mdb that is here may name the original's as one that it replaces.
-        self.destination.switch(contents | {"id": uuid.uuid4().hex}, removes_others=True)
-        self.discard_drafts()
-
-    def discard_partial_copies(self) -> None:
-        for path in self.work.glob(f"*{PARTIAL_SUFFIX}"):
-            path.unlink()
-
-    def _switch_manifest(self, change: Change) -> None:
-        changed = self._add_files(change)
-        own = {columns.path.name for columns in change.columns}
-        parts = [*change.parts, *change.splits.values()]
-        own |= {manifest.added_name(part["id"]) for part in parts if os.path.isabs(part["file"])}
-        self._added_in_vain -= own  # if no answer comes, they may be the pack's
+    def _has_landed(self, contents: Manifest) -> bool:
+        """A write whose reply is lost is sent again, and refused. Others may have built on it by then."""
+        own, read = contents["version"], self._read
+        if read and (read["id"], read["version"]["id"]) == (contents["id"], own["id"]):
+            return False  # it makes no version, and doing it again does no harm
         try:
-            # Unless the pack is replaced, even the files of replaced splits stay, for their readers.
-            self.destination.switch(changed, removes_others=change.replaces_pack)
-        except ConflictError:
-            self._added_in_vain |= own
-            raise
+            now = Pack.open(self.folder.reopened(), own["number"])
+        except (PackError, InputError):
+            return False
+        return (now.manifest["id"], now.version["id"]) == (contents["id"], own["id"])
 
-    def _add_files(self, change: Change) -> Manifest:
-        """Returns the manifest that lists them."""
-        if change.replaces_pack:
-            changed = manifest.new(uuid.uuid4().hex, classes=[], parts=[], splits={})
-        else:
-            changed = manifest.load(self.pack)
-        for part in map(self.add_file, change.parts):
-            changed["parts"].append(part)
-            features = Catalogue(self.pack, part["file"], part["id"]).header["features"]
-            changed["features"] = sorted({*changed["features"], *features})
-        changed["splits"] |= {name: self.add_file(part) for name, part in change.splits.items()}
-        if change.classes is not None:
-            changed["classes"] = change.classes
-        for name in change.dropped_splits:
-            changed.setdefault("next_row_ids", {})[name] = self.read().next_row_id(name)
-            del changed["splits"][name]
-        for name in [*change.splits, *change.dropped_splits]:
-            changed.get("revisions", {}).pop(name, None)
-        for columns in change.columns:
-            self._add_columns(columns, changed)
-        return changed
+    def _sealed_files(self) -> set[str]:
+        """Those of the pack, and what stopped writers have left."""
+        try:
+            return set(filter(manifest.is_sealed, self.folder.sizes()))
+        except StorageError:  # without the right to list, those that the pack names
+            pack = self.read_if_any()
+            return set() if pack is None else pack.file_names()
 
-    def _add_columns(self, columns: SealedColumns, changed: Manifest) -> None:
-        self.destination.add(columns.path, columns.path.name)
-        changed["features"] = sorted({*changed["features"], COLUMNS})
-        changed.setdefault("column_files", []).append(list(columns.entry))
-        changed.setdefault("revisions", {}).update(
-            {name: list(ref) for name, ref in columns.revisions.items()}
-        )
-        if columns.kept_items:
-            changed["kept_items"] = columns.kept_items
+    def _remove(self, names: Iterable[str], *, is_needed: bool = False) -> None:
+        with _tolerating_refusal(is_needed=is_needed):
+            for name in names:
+                self._cached.forget(name)
+                self.folder.remove(name)
 
-    def add_file(self, part: Part) -> Part:
-        """Put a sealed file among the pack's, unlisted. Returns it as a later `Change` takes it."""
-        if not os.path.isabs(part["file"]):  # the pack has it already
-            return part
-        name = manifest.added_name(part["id"])
-        self.destination.add(Path(part["file"]), name)
-        return part | {"file": name}
-
-    def discard_drafts(self) -> None:
-        for path in self.work.iterdir():
+    def discard_drafts(self, pattern: str = "*") -> None:
+        for path in self.work.glob(pattern):
             # The lock goes last: a folder with anything in it is known to be ours.
             if not belongs_to_lock(path.name, _LOCK_FILE):
                 path.unlink()
 
+    def discard_copies(self) -> None:
+        """What stopped runs have left may hold erased bytes. Parts are kept, and `finish` checks them."""
+        for pattern in ("data.*", f"*{PARTIAL_SUFFIX}"):
+            self.discard_drafts(pattern)
 
-def until_published(
-    location: Location, attempt: Callable[[PackTransaction], _Result], *, wait: bool = True
-) -> _Result:
-    """Lock a pack and run `attempt`, which reads and publishes, again whenever another writer was faster."""
-    with PackTransaction.begin(location, wait=wait) as transaction:
-        for _ in range(_MAX_CONFLICTS):
-            start = time.monotonic()
-            try:
-                return attempt(transaction)
-            except ConflictError:
-                # Each waits for its own time, or two that met would meet again.
-                longest = min(2 * (time.monotonic() - start), _LONGEST_PAUSE_SECONDS)
-                time.sleep(random.SystemRandom().uniform(0, longest))
-                transaction.destination.start()
-        return attempt(transaction)
+    def tidy_shared(self, names: list[str] | None = None) -> None:
+        """After publishing, remove these from the pack's unfinished/, or all that packers leave there.
 
-
-def open_destination(location: Location) -> Destination:
-    folder = LocalFolder(location) if isinstance(location, Path) else open_folder(location)
-    if isinstance(folder, LocalFolder):
-        return LocalDestination(folder)
-    # Here, so that local packs need no HTTP client.
-    from lmdbvid.io.remote import RemoteFolder
-
-    from .remote_destination import RemoteDestination
-
-    assert isinstance(folder, RemoteFolder)
-    if folder.url.scheme == "file":  # a mount that is read through the cache
-        return LocalDestination(LocalFolder(Path(os.path.realpath(folder.path.removeprefix("file://")))))
-    return RemoteDestination(folder.url)
+        Receipts go last, so that a `finish` that is stopped in here can tell that it has published.
+        """
+        with _tolerating_refusal():
+            if names is None:
+                found, suffixes = self.shared.sizes(), (NOTE_SUFFIX, ITEMS_SUFFIX, RECEIPT_SUFFIX)
+                names = [name for suffix in suffixes for name in found if name.endswith(suffix)]
+            for name in names:
+                self.shared.remove(name)
 
 
-def is_vacant(output: Location) -> bool:
-    """Whether nothing is at `output` but, perhaps, an unfinished pack."""
-    return open_destination(output).is_vacant()
-
-
-def check_output(output: Location, *, overwrite: bool) -> None:
-    """Refuse a path that holds anything but a pack, and one that holds a pack unless `overwrite`."""
-    destination = open_destination(output)
-    if destination.is_vacant():
-        return
-    path = destination.pack.path
+@contextlib.contextmanager
+def _tolerating_refusal(*, is_needed: bool = False) -> Iterator[None]:
+    """A writer needs no right to delete, unless it erases."""
     try:
-        manifest.load(destination.pack)
+        yield
+    except StorageError as error:
+        if is_needed:
+            raise StorageError(f"The items are removed, but their bytes are not gone: {error}") from None
+        warnings.warn(f"Files that the pack does not need were left in it: {error}", stacklevel=1)
+
+
+def _local_folder(folder: Folder) -> Path:
+    """The pack's own, or scratch space for a URL, where each run finds the last one's drafts."""
+    if not folder.is_remote:
+        return Path(folder.path)
+    root = Path(tempfile.gettempdir()).resolve() / f"lmdbvid-{os.getuid()}"
+    root.mkdir(mode=0o700, exist_ok=True)
+    status = root.lstat()
+    if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode):
+        raise PackError(f"{root} is not a folder of yours. Remove it, or set TMPDIR to another folder.")
+    local = root / xxhash.xxh3_128_hexdigest(ascii(folder.identity).encode())
+    local.mkdir(exist_ok=True)
+    return local
+
+
+def is_vacant(folder: Folder) -> bool:
+    """Whether nothing is here but, perhaps, an unfinished pack."""
+    folder = folder.for_writing()
+    if (
+        folder.has(MANIFEST_FILE)
+        or folder.has(DATA_FILE)
+        or (not folder.is_remote and Path(folder.path).is_file())
+    ):
+        return False
+    names = set()
+    with contextlib.suppress(StorageError):  # a writer needs no right to list
+        names = {name for name in folder.sizes() if not name.startswith(".")} - {"", "lost+found"}
+    if WORK_FOLDER not in names and not folder.is_remote:
+        return not names
+    # Files are put in just before the manifest that publishes them.
+    return all(map(manifest.is_added, names - {WORK_FOLDER}))
+
+
+def check_output(folder: Folder, *, overwrite: bool) -> None:
+    """Refuse a path that holds anything but a pack, and one that holds a pack unless `overwrite`."""
+    if is_vacant(folder):
+        return
+    folder = folder.for_writing()
+    try:
+        load(folder)
     except PackError as error:
         raise PackError(
-            f"{path} exists and is not a readable pack, so it is never overwritten. Choose another path, "
-            f"or remove it yourself. ({error})"
+            f"{folder.path} exists and is not a readable pack, so it is never overwritten. Choose another "
+            f"path, or remove it yourself. ({error})"
         ) from None
     if not overwrite:
-        raise PackError(f"{path} already exists. --overwrite replaces it, and `pack --append` adds to it.")
+        raise PackError(
+            f"{folder.path} already exists. --overwrite replaces it, and `pack --append` adds to it."
+        )
+
+
+@contextlib.contextmanager
+def staged_arrays(folder: Folder) -> Iterator[ColumnWriter]:
+    """A column file that is written without the pack's lock, so that several ranks can compute at once.
+
+    It lies in a locked folder of its own. The next writer clears away what a killed one leaves.
+    """
+    transaction = Transaction(folder)
+    transaction.check_writable()
+    staging = transaction.work.parent / STAGING_FOLDER
+    with explaining_write_errors(staging.parent), contextlib.ExitStack() as cleanup:
+        cleanup.callback(_remove_if_empty, staging)
+        own = _lock_new_folder(staging, cleanup)
+        cleanup.callback(shutil.rmtree, own, ignore_errors=True)
+        for other in staging.iterdir():
+            if other != own:
+                with contextlib.suppress(PackError, OSError), locked(other / _LOCK_FILE, str(other)):
+                    shutil.rmtree(other)
+        yield cleanup.enter_context(contextlib.closing(ColumnWriter(own)))
+
+
+def _lock_new_folder(staging: Path, held: contextlib.ExitStack) -> Path:
+    while True:
+        folder = staging / uuid.uuid4().hex
+        with contextlib.suppress(FileExistsError):
+            staging.mkdir()
+        try:
+            folder.mkdir()
+            held.enter_context(locked(folder / _LOCK_FILE, str(folder)))
+            return folder
+        except (BusyError, FileNotFoundError):
+            continue  # another writer took it for abandoned, or tidied `staging` away
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

@@ -1,53 +1,48 @@
-"""Writing items to a URL with bounded scratch space.
+"""The files of items that one run writes: one on a disk, and at a URL as many as bounded scratch space needs.
 
-A draft that is full is sealed, uploaded and deleted: it has become a *volume*. A note in the pack's
+There, a draft that is full is sealed, uploaded and deleted: it has become a *volume*. A note in the pack's
 unfinished/ says which entries it holds, so a later run that comes to the same ones keeps it, on any machine.
 """
 
 from __future__ import annotations
 
 import functools
-import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypedDict, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, NamedTuple, TypedDict, TypeVar
 
 import xxhash
 
-from lmdbvid.errors import InputError
 from lmdbvid.format import manifest
-from lmdbvid.format.column_writer import SealedColumns
 from lmdbvid.format.manifest import Part
-from lmdbvid.format.schema import Header, dumps, seal, unseal
+from lmdbvid.format.schema import DATA_FILE, dumps, seal, unseal
 from lmdbvid.lists.class_map import ClassMap
-from lmdbvid.packs.pack import Pack
-from lmdbvid.scratch import DiskList, KeyNumbers
-from lmdbvid.sources.item import Skipped
+from lmdbvid.scratch import DiskList, DiskSet
+from lmdbvid.sources.item import CheckedItem, Skipped
 
 from .draft import Draft
-from .drafts import Drafts, DraftSetup, Entry, Fill
+from .edit import NewFile
 from .journal import DUPLICATE_KEY
-from .places import NOTE_SUFFIX, check_present, tidy
-from .removed_keys import Gone
-from .transaction import PackTransaction
-
-DEFAULT_VOLUME_BYTES = 4_000_000_000
+from .options import PackOptions
+from .transaction import NOTE_SUFFIX, Transaction
 
 T = TypeVar("T")
 
 
-def volume_bytes() -> int:
-    text = os.environ.get("LMDBVID_VOLUME_BYTES") or str(DEFAULT_VOLUME_BYTES)
-    if not text.isdecimal() or not int(text):
-        raise InputError(f"LMDBVID_VOLUME_BYTES must be a number of bytes above 0, not {text!r}.")
-    return int(text)
+class Entry(NamedTuple):
+    """An item that is to be in the pack."""
+
+    item: CheckedItem
+    fingerprint: int  # it changes whenever the item's sources do
+    held_bytes: int  # of media that the item has in itself
+
+    @property
+    def key(self) -> str:
+        return self.item.key
 
 
-def open_drafts(transaction: PackTransaction, setup: DraftSetup, limit_bytes: int) -> Drafts:
-    """`limit_bytes` is the size of a volume. A pack on a disk has none."""
-    if isinstance(transaction.pack.path, str):
-        return Volumes(transaction, setup, limit_bytes)
-    return Drafts(transaction, setup)
+# Claims, and then adds or fails, each of the entries in the draft.
+Fill = Callable[[Draft, Iterable[Entry | Skipped]], None]
 
 
 class _Note(TypedDict):
@@ -66,16 +61,16 @@ class _Contents:
         self.numbered_key: str | None = None  # any whose label is a number
         self._digest = xxhash.xxh3_64()
 
-    def add(self, entry: Entry[Any] | Skipped) -> None:
+    def add(self, entry: Entry | Skipped) -> None:
         self.num_entries += 1
         if isinstance(entry, Skipped):
             self._digest.update(dumps([entry.key, entry.reason]))
             return
-        self._digest.update(dumps([entry.key, entry.label, entry.fingerprint]))
+        self._digest.update(dumps([entry.key, entry.item.label, entry.fingerprint]))
         self.held_bytes += entry.held_bytes
-        if isinstance(entry.label, str):
-            self.class_names.add(entry.label)
-        elif entry.label is not None and entry.label >= 0:
+        if isinstance(entry.item.label, str):
+            self.class_names.add(entry.item.label)
+        elif entry.item.label is not None and entry.item.label >= 0:
             self.numbered_key = entry.key
 
     def digest(self, classes: ClassMap) -> int:
@@ -108,47 +103,80 @@ class _Queue(Generic[T]):
         self._next = None
 
 
-class Volumes(Drafts):
-    def __init__(self, transaction: PackTransaction, setup: DraftSetup, limit_bytes: int) -> None:
-        super().__init__(transaction, setup)
-        self._limit_bytes = limit_bytes
-        self._kind = dumps([setup.content_options, setup.appended])
-        self._label_names = functools.cache(setup.label_names)
+class Volumes:
+    """If a run stops, the next carries on.
+
+    Attributes:
+        files: Those that are sealed. The last is a local draft, and the others are uploaded, but unlisted.
+        classes: All class names, once it is filled.
+    """
+
+    def __init__(
+        self,
+        transaction: Transaction,
+        options: PackOptions,
+        classes: ClassMap,
+        *,
+        name: str = DATA_FILE,
+        appended: bool = False,
+        label_names: Callable[[], set[str]] = set,
+    ) -> None:
+        """`classes` have their numbers already. `name` is the draft's, and `label_names` is as a Source's."""
+        self._transaction, self._options, self._appended = transaction, options, appended
+        self._path, self._limit_bytes = transaction.work / name, options.volume_bytes
+        self._draft: Draft | None = None
+        self.files: list[NewFile] = []
+        self.classes = self._first_classes = classes
+        self._kind = dumps([options.content, appended])
+        self._label_names = functools.cache(label_names)
         self._all_class_names: set[str] = set()
         self._numbered_key: str | None = None
-        self._found_notes = {name for name in transaction.shared.names() if name.endswith(NOTE_SUFFIX)}
-        self._own_notes: list[str] = []
+        found = transaction.shared.sizes() if self._limit_bytes else ()
+        self._found_notes = {name for name in found if name.endswith(NOTE_SUFFIX)}
+        self.own_notes: list[str] = []
+
+    @property
+    def num_items(self) -> int:
+        return sum(file.part["items"] for file in self.files)
 
     def fill(
-        self, entries: Iterable[Entry[T] | Skipped], fill: Fill[T], count_kept: Callable[[int], object]
+        self, entries: Iterable[Entry | Skipped], fill: Fill, count_kept: Callable[[int], object]
     ) -> None:
-        queue = _Queue(_without_duplicates(entries))
+        """`count_kept` is told of entries that `fill` is spared, since a stopped run has dealt with them."""
+        queue = _Queue(_without_duplicates(entries) if self._limit_bytes else entries)
         while True:
-            while num_kept := self._keep_uploaded(queue):
+            while self._found_notes and (num_kept := self._keep_uploaded(queue)):
                 count_kept(num_kept)
-            self._contents = _Contents(self._note_name(queue.peek()))
-            self._open_draft()
-            fill(self.last, self._until_full(queue))
-            if queue.peek() is None:
+            self._contents = contents = _Contents(self._note_name(queue.peek()))
+            self._draft = draft = self._open_draft()
+            fill(draft, self._until_full(queue, draft))
+            is_last = queue.peek() is None
+            self._settle_classes(
+                contents,
+                self.classes.with_names(contents.class_names) if is_last else self._classes_with(contents),
+            )
+            self.files.append(
+                NewFile(manifest.part_of(draft.seal(self.classes, appended=self._appended)), self._path)
+            )
+            if is_last:
                 return
-            self._settle_classes(self._contents, self._classes_with(self._contents))
-            self._upload(self.last.seal(self.classes, shard=True, appended=self._setup.appended))
+            self._upload_last()
 
-    def _note_name(self, first: Entry[Any] | Skipped | None) -> str:
+    def _note_name(self, first: Entry | Skipped | None) -> str:
         """A volume is known by its first entry, so a change to the source costs only the volume around it."""
         identity = dumps([first and first.key, isinstance(first, Skipped)])
         return xxhash.xxh3_128_hexdigest(self._kind + identity) + NOTE_SUFFIX
 
-    def _starts_a_volume(self, entry: Entry[Any] | Skipped) -> bool:
+    def _starts_a_volume(self, entry: Entry | Skipped) -> bool:
         return bool(self._found_notes) and self._note_name(entry) in self._found_notes
 
-    def _keep_uploaded(self, queue: _Queue[Entry[T] | Skipped]) -> int:
+    def _keep_uploaded(self, queue: _Queue[Entry | Skipped]) -> int:
         """If the next entries are those of an uploaded volume, take them, and return how many they are."""
         contents = _Contents(self._note_name(queue.peek()))
         note = self._usable_note(contents.note_name)
         if note is None:
             return 0
-        taken: DiskList[Entry[T] | Skipped] = DiskList()
+        taken: DiskList[Entry | Skipped] = DiskList()
         while contents.num_entries < note["num_entries"] and (entry := queue.peek()):
             queue.drop()
             contents.add(entry)
@@ -158,25 +186,22 @@ class Volumes(Drafts):
             queue.put_back(taken)
             return 0
         self._settle_classes(contents, classes)
-        self.earlier.append(note["part"])
-        self._own_notes.append(contents.note_name)
+        self.files.append(NewFile(note["part"]))
+        self.own_notes.append(contents.note_name)
         return contents.num_entries
 
     def _usable_note(self, name: str) -> _Note | None:
         if name not in self._found_notes:
             return None
-        try:
-            note: _Note | None = unseal(name.encode(), self._transaction.shared.read(name))
-        except FileNotFoundError:  # its writer has finished
-            return None
+        data = self._transaction.shared.read(name)  # None if its writer has finished
+        note: _Note | None = unseal(name.encode(), data) if data else None
         return note if note and note["part"]["file"] in self._unlisted_files else None
 
     @functools.cached_property
     def _unlisted_files(self) -> set[str]:
         """A note may outlast the publishing of its volume, or its removal."""
-        stored = manifest.read_stored(self._transaction.pack)
-        listed = manifest.file_names(stored) if stored else []
-        return set(self._transaction.pack.sizes() or ()).difference(listed)
+        stored = manifest.read_stored(self._transaction.folder) or {}
+        return self._transaction.folder.sizes().keys() - {part["file"] for part in stored.get("parts", [])}
 
     def _classes_with(self, contents: _Contents) -> ClassMap:
         return self.classes.with_names(self._label_names() | contents.class_names)
@@ -184,86 +209,73 @@ class Volumes(Drafts):
     def _settle_classes(self, contents: _Contents, classes: ClassMap) -> None:
         self._all_class_names |= contents.class_names
         self._numbered_key = self._numbered_key or contents.numbered_key
-        self._setup.classes.with_item_labels(self._all_class_names, self._numbered_key)  # refuses a mixture
+        self._first_classes.with_item_labels(self._all_class_names, self._numbered_key)  # refuses a mixture
         self.classes = classes
 
-    def _open_draft(self) -> None:
-        """A stopped run's draft is carried on with if it was for this volume."""
-        path, name = self._setup.path, self._contents.note_name
-        marker = path.with_suffix(".for")
-        if not marker.exists() or marker.read_text() != name:
-            path.unlink(missing_ok=True)
-            marker.write_text(name)
-        self.last = Draft(path, self._setup.content_options, overwrite=True)
+    def _open_draft(self) -> Draft:
+        """At a URL, a stopped run's draft is carried on with only if it was for this volume."""
+        if not self._limit_bytes:
+            return Draft(self._path, self._options, overwrite=self._options.overwrite)
+        marker = self._path.with_suffix(".for")
+        if not marker.exists() or marker.read_text() != self._contents.note_name:
+            self._path.unlink(missing_ok=True)
+            marker.write_text(self._contents.note_name)
+        return Draft(self._path, self._options, overwrite=True)
 
-    def _until_full(self, queue: _Queue[Entry[T] | Skipped]) -> Iterator[Entry[T] | Skipped]:
-        while (entry := queue.peek()) and not (self._contents.num_entries and self._ends_before(entry)):
+    def _until_full(self, queue: _Queue[Entry | Skipped], draft: Draft) -> Iterator[Entry | Skipped]:
+        while (entry := queue.peek()) and not (
+            self._contents.num_entries and self._ends_before(entry, draft)
+        ):
             queue.drop()
             self._contents.add(entry)
             yield entry
 
-    def _ends_before(self, entry: Entry[Any] | Skipped) -> bool:
-        if self._starts_a_volume(entry):
-            return True
-        is_full = max(self.last.num_bytes, self._contents.held_bytes) >= self._limit_bytes
+    def _ends_before(self, entry: Entry | Skipped, draft: Draft) -> bool:
+        if not self._limit_bytes:
+            return False
+        is_full = max(draft.num_bytes, self._contents.held_bytes) >= self._limit_bytes
         # A draft that is carried on with may be full from the start, with the items that are yet to come.
-        return is_full and isinstance(entry, Entry) and not self.last.journal.knows(entry.key)
+        is_new = is_full and isinstance(entry, Entry) and not draft.journal.knows(entry.key)
+        return is_new or self._starts_a_volume(entry)
 
-    def _upload(self, header: Header) -> None:
-        contents = self._contents
-        part = self._transaction.add_file(manifest.part_of(str(self.last.path), header))
+    def _upload_last(self) -> None:
+        contents, part = self._contents, self.files.pop().part
+        self._transaction.put(part["file"], self._path)
         note = _Note(part=part, num_entries=contents.num_entries, digest=contents.digest(self.classes))
         self._transaction.shared.write(contents.note_name, seal(contents.note_name.encode(), note))
-        self.earlier.append(part)
-        self._own_notes.append(contents.note_name)
-        self.last.discard()
+        self.files.append(NewFile(part))
+        self.own_notes.append(contents.note_name)
+        self.discard()
 
-    def skipped(self) -> Iterator[Skipped]:
-        if self.earlier:
-            uploaded = Pack.of_parts(self.earlier, folder=self._transaction.pack)
-            yield from (Skipped(*note) for note in uploaded.skipped())
-        yield from super().skipped()
-
-    def seal(self, gone: Gone, *, replaces: str | None = None) -> Header:
-        self._settle_classes(self._contents, self.classes.with_names(self._contents.class_names))
-        if self.earlier and any(gone.values()):
-            self.earlier.insert(0, self._upload_alone(gone))
-            gone = Gone()
-        return super().seal(gone, replaces=replaces)
-
-    def _upload_alone(self, gone: Gone) -> Part:
-        """Readers look for it in the first file, which was sealed before it was known."""
-        setup = self._setup
-        draft = Draft(setup.path.with_stem(f"{setup.path.stem}-first"), setup.content_options, overwrite=True)
-        try:
-            header = draft.seal(ClassMap(), **gone)
-            return self._transaction.add_file(manifest.part_of(str(draft.path), header))
-        finally:
-            draft.discard()
-
-    def hand_over(self, header: Header) -> list[Part]:
-        if self._contents.num_entries or not self.earlier:
-            self._upload(header)
-        self.last.discard()
-        return self.earlier
-
-    def publish(self, header: Header, columns: Sequence[SealedColumns]) -> None:
-        check_present(self._transaction, self.earlier, "The same command packs its items again.")
-        super().publish(header, columns)
-        tidy(self._transaction, self._own_notes if self._setup.appended else None)
+    def hand_over(self) -> None:
+        """Leave the last file where `finish` can take it, on any machine."""
+        if self._limit_bytes and (self._contents.num_entries or len(self.files) == 1):
+            self._upload_last()
+        elif self._limit_bytes:
+            self.files.pop()
+            self.discard()
 
     def notes(self) -> list[str]:
-        if self.classes.names == self._setup.classes.with_names(self.classes.names).names:
+        if self.classes.names == self._first_classes.with_names(self.classes.names).names:
             return []
         return [
             "Classes were numbered as their items came, and not in sorted order, since files were uploaded "
             "before all were known. classes= fixes the numbers."
         ]
 
+    def discard(self) -> None:
+        """Delete the local draft."""
+        if self._draft:
+            self._draft.discard()
 
-def _without_duplicates(entries: Iterable[Entry[T] | Skipped]) -> Iterator[Entry[T] | Skipped]:
+    def close(self) -> None:
+        if self._draft:
+            self._draft.close()
+
+
+def _without_duplicates(entries: Iterable[Entry | Skipped]) -> Iterator[Entry | Skipped]:
     """A journal finds only those within its own file."""
-    seen = KeyNumbers()
+    seen = DiskSet()
     for entry in entries:
         yield (
             entry if isinstance(entry, Skipped) or seen.add(entry.key) else Skipped(entry.key, DUPLICATE_KEY)

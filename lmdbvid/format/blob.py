@@ -16,8 +16,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from lmdbvid.io.folder import ByteRange as ByteRange
+
 Bytes = bytes | bytearray | memoryview
-ByteRange = tuple[int, int]  # offset, size
 Extent = tuple[int, int, int]  # offset in the blob, size, checksum
 
 READ_BYTES = 4 << 20  # neighbouring extents are fetched together up to this size

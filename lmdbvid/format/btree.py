@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import bisect
 import struct
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 from lmdbvid.errors import DamagedPackError
-from lmdbvid.io.folder import ByteSource, CheckEntries
+from lmdbvid.io.folder import ByteRange, ByteSource
 
 from .schema import PAGE_HEADER
 
@@ -23,6 +24,19 @@ _PAGE_SIZES = [1 << bits for bits in range(9, 17)]
 _MAX_DEPTH = 32
 _BRANCH, _LEAF = 1, 2  # flags of a page
 _OVERFLOWS = 1  # a node's flag: its value is the number of the page where the real one starts
+
+
+class Entries(Protocol):
+    """The keys and values of an LMDB file."""
+
+    path: str
+
+    def get(self, key: bytes, start: int = 0, stop: int | None = None) -> bytes | None:
+        """A copy of a value, or of a part of it."""
+
+
+# Sees a file whenever it is opened, and raises if it is the wrong one.
+CheckEntries = Callable[[Entries], None]
 
 
 class _Meta(NamedTuple):
@@ -50,12 +64,21 @@ class _Node(NamedTuple):
 class PageWalker:
     """The entries of a sealed file. It holds no page: a slow source has a cache of its own."""
 
-    def __init__(self, path: str, source: ByteSource, check: CheckEntries, meta: _Meta | None = None) -> None:
-        self.path, self._source, self._check, self._meta = path, source, check, meta
+    def __init__(self, source: ByteSource, check: CheckEntries, meta: _Meta | None = None) -> None:
+        self.path, self._source, self._check, self._meta = source.path, source, check, meta
 
     def get(self, key: bytes, start: int = 0, stop: int | None = None) -> bytes | None:
+        place = self.locate(key)
+        if place is None:
+            return None
+        offset, size = place
+        start, stop, _ = slice(start, stop).indices(size)
+        return self._source.read(offset + start, max(0, stop - start))
+
+    def locate(self, key: bytes) -> ByteRange | None:
+        """Where a value lies in the file."""
         try:
-            return self._get(self._meta or self._open(), key, start, stop)
+            return self._locate(self._meta or self._open(), key)
         except struct.error:
             raise self._damaged("a node lies outside its page") from None
 
@@ -68,7 +91,7 @@ class PageWalker:
                 f"{self.path} is truncated: it has {size:,} of {needed:,} bytes. Copy it again."
             )
         # Through a twin, so that no other thread reads before the check has passed.
-        self._check(PageWalker(self.path, self._source, self._check, meta))
+        self._check(PageWalker(self._source, self._check, meta))
         self._meta = meta
         return meta
 
@@ -78,7 +101,7 @@ class PageWalker:
             raise DamagedPackError(f"{self.path} is not a valid LMDB file. Copy it again.")
         return meta
 
-    def _get(self, meta: _Meta, key: bytes, start: int, stop: int | None) -> bytes | None:
+    def _locate(self, meta: _Meta, key: bytes) -> ByteRange | None:
         if not meta.depth:
             return None
         number = meta.root
@@ -89,14 +112,14 @@ class PageWalker:
         node = _last_node_up_to(key, page, count)
         if node.key != key:
             return None
-        start, stop, _ = slice(start, stop).indices(node.value_size)
         if not node.flags & _OVERFLOWS:
-            return page[node.value_start + start : node.value_start + stop]
+            room = max(0, meta.page_size - node.value_start)
+            return number * meta.page_size + node.value_start, min(node.value_size, room)
         (first_page,) = struct.unpack_from("<Q", page, node.value_start)
         offset = first_page * meta.page_size + PAGE_HEADER
         if offset + node.value_size > (meta.last_page + 1) * meta.page_size:
             raise self._damaged(f"a value of page {number:,} lies outside the file")
-        return self._source.read(offset + start, max(0, stop - start))
+        return offset, node.value_size
 
     def _page(self, meta: _Meta, number: int, kind: int) -> tuple[bytes, int]:
         """A page, and how many nodes it has."""
@@ -113,7 +136,7 @@ class PageWalker:
 
 
 def _last_node_up_to(key: bytes, page: bytes, count: int) -> _Node:
-    """Or else the first, which in a branch has no key and stands for all before the second."""
+    """The last node whose key is not above this one, or else the first, which in a branch has no key."""
     after = bisect.bisect_right(range(count), key, lo=1, key=lambda index: _node(page, index).key)
     return _node(page, after - 1)
 

@@ -1,11 +1,17 @@
-"""Reading a pack's column files. They are flat, so that opening one of thousands costs next to nothing."""
+"""Reading column files, which hold what edits have changed. They are flat, so opening one costs little.
+
+A column is a tree of pages of cells. Each page has 256 cells, and so each byte of a row's position picks a
+cell. In a column of 3 levels, row 0x01_02_03 is in cell 1 of the root, cell 2 of the page that this refers
+to, and cell 3 of the next. An update writes only the pages on the way to the cells that change, and a read
+costs the same after any number of updates.
+"""
 
 from __future__ import annotations
 
 import enum
 import functools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
@@ -13,16 +19,15 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from lmdbvid.io.folder import Folder
-from lmdbvid.io.locations import Location, open_folder
+from lmdbvid.io.folder import ByteSource
 
-from .blob import READ_BYTES, Blob, ByteRange, Bytes, Extent, checksum
+from .blob import Blob, ByteRange, Bytes, Extent, checksum
 from .file import damaged
 from .paging import runs_of
 from .schema import loads
 
 COLUMN_FILES = "columns-*.bin"
-_MAX_OPEN = 32
+_CACHED_FILES = 256
 _CACHED_PAGES = 256  # 1.6 MB, which is all the inner pages of 16 million cells
 _GAP_BYTES = 16 << 10  # of other values, that one read may pass over
 
@@ -49,17 +54,13 @@ def column_file_name(file_id: int) -> str:
 
 
 class ColumnFiles:
-    """The column files in a folder. Every read is checked."""
+    """A pack's column files. Every read is checked."""
 
-    def __init__(self, location: Location) -> None:
-        self.folder = folder = open_folder(location)
+    def __init__(self, open_by_id: Callable[[int], ByteSource]) -> None:
         # Closures, and not methods: a cycle would keep files open until the next collection.
-        open_file = functools.lru_cache(_MAX_OPEN)(lambda file_id: _OpenFile(folder, file_id))
+        open_file = functools.lru_cache(_CACHED_FILES)(lambda file_id: _OpenFile(open_by_id(file_id)))
         self._open = open_file
         self.read_cached = functools.lru_cache(_CACHED_PAGES)(lambda ref: open_file(ref.file).read_ref(ref))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ColumnFiles, (self.folder,)
 
     def read(self, ref: Ref) -> bytes:
         return self._open(ref.file).read_ref(ref)
@@ -75,24 +76,23 @@ class ColumnFiles:
         """As `ByteSource.hold`."""
         return self._open(ref.file).hold([(ref.offset, ref.size)])
 
-    def check(self, entry: ColumnFile) -> None:
-        check_column_file(entry, self.folder, column_file_name(entry.id))
 
-
-def check_column_file(entry: ColumnFile, folder: Folder, name: str) -> None:
-    """Read a whole file, and raise if it is not as it was written."""
-    source, digest, size = folder.open_flat(name), xxhash.xxh3_64(), 0
-    for data in source.read_ranges((start, READ_BYTES) for start in range(0, source.size(), READ_BYTES)):
+def file_checksum(source: ByteSource) -> int:
+    digest = xxhash.xxh3_64()
+    for data in source.pieces():
         digest.update(data)
-        size += len(data)
-    if (size, digest.intdigest() & 0xFFFFFFFF) != (entry.size, entry.checksum):
-        raise damaged(folder.path_of(name), "its content")
+    return digest.intdigest() & 0xFFFFFFFF
+
+
+def check_column_file(entry: ColumnFile, source: ByteSource) -> None:
+    """Read a whole file, and raise if it is not as it was written."""
+    if (source.size(), file_checksum(source)) != (entry.size, entry.checksum):
+        raise damaged(source.path, "its content")
 
 
 class _OpenFile(Blob):
-    def __init__(self, folder: Folder, file_id: int) -> None:
-        name = column_file_name(file_id)
-        self.path, self._source = folder.path_of(name), folder.open_flat(name)
+    def __init__(self, source: ByteSource) -> None:
+        self.path, self._source = source.path, source
 
     def fetch(self, offset: int, size: int) -> bytes:
         return self._source.read(offset, size)
@@ -243,11 +243,8 @@ class ColumnInfo(TypedDict):
     holds: list[int]  # all that its cells have ever held
 
 
-def empty_column(num_rows: int) -> ColumnInfo:
-    levels = 1
-    while PAGE_CELLS**levels < num_rows:
-        levels += 1
-    return ColumnInfo(root=None, levels=levels, holds=[])
+def empty_column() -> ColumnInfo:
+    return ColumnInfo(root=None, levels=1, holds=[])
 
 
 class Column:
@@ -269,6 +266,8 @@ class Column:
         return cells
 
     def _leaf(self, row: int) -> Ref | None:
+        if row >> PAGE_BITS * self.info["levels"]:  # the table has grown since the column was written
+            return None
         ref = self._root
         for level in range(self.info["levels"] - 1, 0, -1):
             if ref:
@@ -301,23 +300,27 @@ def _as_bytes(cells: Cells) -> NDArray[np.uint8]:
     return cells.view(np.uint8).reshape(-1, cells.itemsize)
 
 
-def files_in_use(files: ColumnFiles, columns: Iterable[ColumnInfo]) -> set[int]:
-    """The ids of those with a page or a value of these columns. An array lies in one file."""
-    in_use: set[int] = set()
+class VisitedPage(NamedTuple):
+    ref: Ref
+    positions: NDArray[np.int64]  # of the rows whose cells refer to a value; none in an inner page
+    cells: Cells  # those cells
 
-    def visit(ref: Ref, level: int, has_references: bool) -> None:
-        in_use.add(ref.file)
-        if level == 0 and not has_references:
-            return
-        page = page_from_bytes(files.read(ref))
-        references = page[page["holds"] >= CellKind.PLAIN]
+
+def visit_pages(files: ColumnFiles, column: ColumnInfo, seen: set[Ref]) -> Iterator[VisitedPage]:
+    """The pages of a column that are not in `seen`, which gains them. Versions share most of theirs."""
+    has_values = max(column["holds"], default=0) >= CellKind.PLAIN
+    waiting = [(Ref(*column["root"]), column["levels"] - 1, 0)] if column["root"] else []
+    while waiting:
+        ref, level, first = waiting.pop()
+        if ref in seen:
+            continue
+        seen.add(ref)
+        page = np.zeros(PAGE_CELLS, CELL)
+        if level or has_values:
+            copy_cells(page_from_bytes(files.read(ref)), page)
+        places = np.flatnonzero(page["holds"] >= CellKind.PLAIN)
         if level:
-            for cell in references.tolist():
-                visit(Cell(*cell).ref, level - 1, has_references)
-        elif len(references):
-            in_use.update(np.unique(references["file"]).tolist())
-
-    # Selections share their source's columns.
-    for root, column in {Ref(*column["root"]): column for column in columns if column["root"]}.items():
-        visit(root, column["levels"] - 1, max(column["holds"]) >= CellKind.PLAIN)
-    return in_use
+            for place, cell in zip(places.tolist(), page[places].tolist(), strict=True):
+                waiting.append((Cell(*cell).ref, level - 1, first + (place << PAGE_BITS * level)))
+            places = places[:0]
+        yield VisitedPage(ref, first + places, page[places])

@@ -13,6 +13,8 @@ import lmdb
 
 from lmdbvid.errors import DamagedPackError, PackError
 from lmdbvid.io.causes import exceeded_limit, is_system_error
+from lmdbvid.io.folder import why_unreadable
+from lmdbvid.io.local import Descriptor
 
 MAX_OPEN = 32  # at two descriptors each
 
@@ -88,16 +90,6 @@ def _why_not_opened(path: str, error: lmdb.Error) -> PackError:
     return DamagedPackError(f"{path} is not a valid LMDB file ({error}). Copy it again.")
 
 
-class Descriptor:
-    """A file descriptor that stays open while anything refers to it."""
-
-    def __init__(self, path: str) -> None:
-        self.number = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.number).atexit = False
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self.number, 0, 0, os.POSIX_FADV_RANDOM)
-
-
 class LazyEnvironment:
     """A file that opens at first use, and again whenever its environment has had to make room.
 
@@ -129,15 +121,6 @@ class LazyEnvironment:
         return environment
 
 
-def why_unreadable(path: str, error: OSError) -> PackError:
-    if isinstance(error, FileNotFoundError):
-        return PackError(
-            f"{path} is missing: the pack was replaced or removed after it was opened, or was "
-            "copied in part. Open it again, or copy the whole folder."
-        )
-    return PackError(f"{path} cannot be opened: {exceeded_limit(error) or error.strerror}.")
-
-
 def _acquire(path: str) -> Environment:
     """The environment of a file. It closes with its last reference, or to make room for others."""
     with _lock:
@@ -153,6 +136,14 @@ def _acquire(path: str) -> Environment:
         environment = environment or Environment(path)
         _open[identity] = (weakref.ref(environment), environment.handle)
         return environment
+
+
+def close_environment(path: str) -> None:
+    """LMDB refuses to open a file for writing while this process reads it."""
+    with _lock:
+        status = os.stat(path)
+        if known := _open.pop((status.st_dev, status.st_ino), None):
+            _close(*known)
 
 
 def _close(reference: weakref.ref[Environment], handle: lmdb.Environment) -> None:

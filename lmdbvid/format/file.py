@@ -1,4 +1,4 @@
-"""The catalogue of a sealed file: its header, its keys and the pages of its tables, each checksummed."""
+"""Reading one sealed .mdb file: its catalogue, its payload, and its tables, whose rows point at blobs."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import itertools
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.compat import cached_property
+from lmdbvid.compat import cached_property, ordered_map
 from lmdbvid.errors import DamagedPackError, PackError
-from lmdbvid.io.folder import Entries, Folder
-from lmdbvid.io.local import LocalFolder
+from lmdbvid.io.folder import ByteSource, Folder
+from lmdbvid.io.local import LocalBytes
 
 from .blob import READ_BYTES, Blob, ByteRange, Extent, checksum
+from .btree import Entries, PageWalker
+from .environments import LazyEnvironment
 from .paging import runs_of, search_sorted
 from .schema import (
     CHUNK_BYTES,
@@ -43,19 +44,17 @@ _last_key_page = _KeyPage("", 0, [])  # keys are mostly asked for in order; one 
 
 
 class Catalogue:
-    """Opens at first use, and insists on being the same file ever after."""
+    """A file's header, keys and pages of rows. It opens at first use, and must stay the same file."""
 
-    def __init__(self, folder: Folder, name: str, file_id: str | None = None) -> None:
-        self.path, self._folder, self._name = folder.path_of(name), folder, name
-        self._same_file = _SameFile(file_id)
-        self.entries, self.source = folder.open_lmdb(name, self._same_file)
-
-    @classmethod
-    def of_local_file(cls, path: str, file_id: str | None = None) -> Catalogue:
-        return cls(LocalFolder(Path(path).parent), Path(path).name, file_id)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Catalogue, (self._folder, self._name, self._same_file.file_id)
+    def __init__(self, source: ByteSource | str, file_id: str | None = None) -> None:
+        """A path is read through liblmdb. A ByteSource is read by walking its pages."""
+        self.entries: Entries
+        if isinstance(source, str):
+            self.entries = environment = LazyEnvironment(source, _SameFile(file_id))
+            source = LocalBytes(source, environment.descriptor)
+        else:
+            self.entries = PageWalker(source, _SameFile(file_id))
+        self.source, self.path = source, source.path
 
     @cached_property
     def header(self) -> Header:
@@ -147,6 +146,8 @@ class _Piece(NamedTuple):
 
 
 class Payload:
+    """One address space for all blobs of a file, which holds it in chunks."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue, self._source = catalogue, catalogue.source
         self._offsets_hold = True  # until the file turns out to have been compacted
@@ -154,7 +155,7 @@ class Payload:
 
     def read_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
         """Yield each (position, size) in turn, unchecked."""
-        split_ranges = [_pieces(position, size) for position, size in ranges]
+        split_ranges = [chunk_pieces(position, size) for position, size in ranges]
         pieces = itertools.chain.from_iterable(split_ranges)
         if self._offsets_hold:
             data = self._source.read_ranges(map(self._in_file, pieces))
@@ -177,13 +178,15 @@ class Payload:
     def _in_file_if_known(self, ranges: Iterable[ByteRange]) -> Iterator[ByteRange]:
         if self._offsets_hold:
             for position, size in ranges:
-                yield from map(self._in_file, _pieces(position, size))
+                yield from map(self._in_file, chunk_pieces(position, size))
 
-    def chunk_is_whole(self, chunk: int) -> bool:
+    def chunk_is_whole(self, chunk: int, erased_checksum: int | None = None) -> bool:
+        """`erased_checksum` is the manifest's, for a chunk of which `erase` has made a part zeros."""
         place, position = self._place(chunk), chunk * CHUNK_BYTES
-        if checksum(self.read(position, place.size)) == place.checksum:
+        expected = place.checksum if erased_checksum is None else erased_checksum
+        if checksum(self.read(position, place.size)) == expected:
             return True
-        return self.recover(position, place.size, place.checksum) is not None
+        return self.recover(position, place.size, expected) is not None
 
     def recover(self, position: int, size: int, expected_checksum: int) -> bytes | None:
         """Bytes that failed their checksum: read again, and else asked of LMDB. None if both are wrong."""
@@ -191,7 +194,7 @@ class Payload:
             data = self.read(position, size)
             if checksum(data) == expected_checksum:
                 return data
-            data = b"".join(map(self._through_catalogue, _pieces(position, size)))
+            data = b"".join(map(self._through_catalogue, chunk_pieces(position, size)))
         if checksum(data) != expected_checksum:
             return None
         if self._offsets_hold:
@@ -218,7 +221,7 @@ class Payload:
         return self._catalogue.entries.get(name, piece.start, piece.start + piece.size) or b""
 
 
-def _pieces(position: int, size: int) -> list[_Piece]:
+def chunk_pieces(position: int, size: int) -> list[_Piece]:
     """A range, cut where chunks end: with chunks of 100, 30 bytes at 290 are (2, 90, 10) and (3, 0, 20)."""
     pieces = []
     while size > 0:
@@ -229,17 +232,21 @@ def _pieces(position: int, size: int) -> list[_Piece]:
     return pieces
 
 
+_CHUNKS_AT_ONCE = 4
 _GAP_BYTES = 16 << 10  # between records, that one read may pass over
 _SMALL_BLOB_BYTES = 256 << 10  # from a remote file, it is fetched whole, which spares a second request
 
 
 class PackFile:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self.path, self.catalogue = catalogue.path, catalogue
-        self.payload = Payload(catalogue)
+    """One sealed .mdb file."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PackFile, (self.catalogue,)
+    def __init__(self, source: ByteSource | str, file_id: str | None = None) -> None:
+        self.catalogue = Catalogue(source, file_id)
+        self.path, self.payload = self.catalogue.path, Payload(self.catalogue)
+
+    @classmethod
+    def open(cls, folder: Folder, name: str, file_id: str | None = None) -> PackFile:
+        return cls(folder.path_of(name) if folder.is_mapped else folder.open(name), file_id)
 
     @property
     def header(self) -> Header:
@@ -378,3 +385,25 @@ class _WholePayload(Blob):
         if data is None:
             raise damaged(self._table.file.path, f"a row of {self._table.name!r}")
         return data
+
+
+def check_catalogue(file: PackFile) -> None:
+    for name in file.header["tables"]:
+        for _ in file.table(name).pages():  # reading a page checks it
+            pass
+    for number, item_key in enumerate(file.catalogue.keys()):
+        if number not in file.catalogue.value(EntryKind.NAME, name_hash(item_key)):
+            raise damaged(file.path, f"the index entry of {item_key!r}")
+
+
+def check_data_file(file_id: str, erased_checksums: dict[int, int], source: ByteSource) -> None:
+    """Read a whole .mdb file, and raise at the first thing that is not as it was written."""
+    file = PackFile(source, file_id)
+
+    def check(chunk: int) -> None:
+        if not file.payload.chunk_is_whole(chunk, erased_checksums.get(chunk)):
+            raise damaged(file.path, f"chunk {chunk}")
+
+    check_catalogue(file)
+    for _ in ordered_map(check, range(file.header["chunks"]), _CHUNKS_AT_ONCE):
+        pass

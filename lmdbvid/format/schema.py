@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import msgpack
 import numpy as np
@@ -18,12 +18,16 @@ VERSION = 1
 CONTAINER_CROP = "container_crop"
 COLUMNS = "columns"
 RAW = "raw"
-FEATURES = frozenset([CONTAINER_CROP, COLUMNS, RAW])  # additions within this version that this reader knows
+VERSIONS = "versions"
+FEATURES = frozenset([CONTAINER_CROP, COLUMNS, RAW, VERSIONS])  # the additions that this reader knows
 
 DATA_FILE = "data.mdb"
 MANIFEST_FILE = "manifest.msgpack"
-WORK_FOLDER = "unfinished"
 STAGING_FOLDER = "unfinished-columns"
+
+# The names of a file's tables.
+ITEMS_TABLE, SKIPPED_TABLE, REMOVED_TABLE, STAMPS_TABLE = "items", "skipped", "removed", "stamps"
+SPLIT_PREFIX, UNMATCHED_PREFIX, SIDE_PREFIX = "split:", "unmatched:", "side:"
 
 PAGE_HEADER = 16
 CHUNK_BYTES = (4 << 20) - PAGE_HEADER  # with LMDB's header, a whole number of pages
@@ -60,7 +64,7 @@ ITEM_ROW = np.dtype(
 SPLIT_ROW = np.dtype(
     [
         *_LOCATION,
-        ("item", "<u8"),
+        ("item", "<i8"),
         ("label", "<i8"),
         ("first", "<u4"),
         ("num_frames", "<u4"),
@@ -70,6 +74,17 @@ SPLIT_ROW = np.dtype(
         ("seconds", "<f4"),
     ]
 )
+NO_ITEM = -1  # as the `item` of a row without media
+MEDIA_KEY = 0  # in a row's record, whose fields have text as their keys
+BY_ITEM_ROW = np.dtype([("item", "<i8"), ("position", "<i8")])
+STAMP_ROW = np.dtype([("stamp", "<i8"), ("digest", "<i8")])
+
+
+class Stamp(NamedTuple):
+    """A row of STAMP_ROW, by which `--append` tells that an item's source has changed. 0 where unknown."""
+
+    stamp: int = 0  # of its files' names, sizes and times, and of its meta and arrays
+    digest: int = 0  # the same, with the files' bytes in place of those
 
 
 class Flag(enum.IntFlag):

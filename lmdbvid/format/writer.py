@@ -15,11 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.compat import batched
-from lmdbvid.errors import InputError
 from lmdbvid.text import to_bytes
 
-from .blob import Bytes, checksum
-from .file import StoredTable
+from .blob import ByteRange, Bytes, checksum
+from .file import chunk_pieces
 from .schema import (
     CHUNK_BYTES,
     KEYS_PER_PAGE,
@@ -32,6 +31,7 @@ from .schema import (
     dumps,
     key,
     seal,
+    unseal,
 )
 
 _COMMIT_BYTES = 16 << 20  # an LMDB transaction is held in RAM
@@ -55,12 +55,16 @@ class Writer:
         self._tables: dict[str, TableInfo] = dict(sealed["tables"]) if sealed else {}
         self.features: list[str] = sealed["features"] if sealed else []  # that its readers must know
         self._videos = sealed["videos"] if sealed else 0
+        self.id = sealed["id"] if sealed else uuid.uuid4().hex
         self._key_range: list[str] = sealed["key_range"] if sealed else []
 
     @classmethod
     def create(cls, path: str, *, keep_chunks: int = 0) -> Writer:
         """Start a file, or carry on after the first chunks of an earlier attempt. All else in it goes."""
         writer = cls(path, keep_chunks)
+        for chunk in itertools.count(keep_chunks):  # or their bytes would linger in free pages
+            if not writer._zero_in_chunk(chunk, 0, CHUNK_BYTES):
+                break
         writer._delete(key(EntryKind.CHUNK, keep_chunks), key(EntryKind.PLACE))
         writer._delete(key(EntryKind.PLACE, keep_chunks), _AFTER_ALL_KEYS)
         return writer
@@ -97,6 +101,30 @@ class Writer:
             self._end_chunk()
         self._commit()
 
+    def zero_all_but(self, blobs: Iterable[ByteRange]) -> None:
+        """Overwrite the payload outside these ranges, which rise. No later `erase` would find it."""
+        end = 0
+        for position, size in itertools.chain(blobs, [(self.chunks * CHUNK_BYTES, 0)]):
+            for piece in chunk_pieces(end, position - end):
+                self._zero_in_chunk(piece.chunk, piece.start, piece.size)
+            end = position + size
+
+    def _zero_in_chunk(self, chunk: int, start: int, count: int) -> bool:
+        """In place, in a committed chunk. Returns whether there is such a chunk."""
+        name = key(EntryKind.PLACE, chunk)
+        entry = self._transaction().get(name)
+        if entry is None:
+            return False
+        offset, size, _ = unseal(name, bytes(entry))
+        if start >= size:  # the gap after a short chunk
+            return True
+        with open(self._path, "r+b") as file:
+            data = bytearray(os.pread(file.fileno(), size, offset))
+            data[start : start + count] = bytes(len(data[start : start + count]))
+            os.pwrite(file.fileno(), data, offset)
+        self._put(name, [offset, size, checksum(data)])
+        return True
+
     def _end_chunk(self) -> None:
         # A value of a page or more gets pages of its own, which never move. So a short chunk is padded.
         chunk = self._open_chunk.ljust(self._page_bytes - PAGE_HEADER, b"\0")
@@ -120,6 +148,16 @@ class Writer:
         address = np.frombuffer(value, np.uint8).ctypes.data
         page = ctypes.c_size_t.from_address(address - PAGE_HEADER).value
         return page * self._page_bytes + PAGE_HEADER
+
+    def free_name(self, name: str) -> str:
+        """For a table: this one, unless the file has it already."""
+        return next(
+            one for n in itertools.count() if (one := f"{name}~{n}" if n else name) not in self._tables
+        )
+
+    def table_about(self, name: str) -> dict[str, Any]:
+        """To add to, until the file is sealed."""
+        return self._tables[name]["about"]
 
     def add_table(
         self, name: str, dtype: np.dtype[np.void], rows: Iterable[Mapping[str, Any]], **about: Any
@@ -150,6 +188,11 @@ class Writer:
         """Write a table whose rows only locate records, such as [key, reason]."""
         self.add_table(name, NOTE_ROW, (self.append_record(note)._asdict() for note in notes))
 
+    def add_column(self, name: str, dtype: np.dtype[Any], batches: Iterable[NDArray[Any]]) -> str:
+        """Write a side table with the one column `value`. Returns its name."""
+        self.add_pages(name, np.dtype([("value", dtype)]), batches)
+        return name
+
     def add_keys(self, keys: Iterable[str], hashes: Iterable[tuple[int, int]]) -> None:
         """Write the keys in item order, and the (hash, item number) pairs in hash order."""
         for page, batch in enumerate(batched(keys, KEYS_PER_PAGE)):
@@ -160,12 +203,12 @@ class Writer:
             self._put(key(EntryKind.NAME, key_hash), [number for _, number in pairs])
 
     def seal(self, *, classes: list[str], about: dict[str, Any], replaces: str | None = None) -> Header:
-        """Write the header, and close the file. It gets a new id every time."""
+        """Write the header, and close the file."""
         self.checkpoint()
         header = Header(
             format=VERSION,
             features=self.features,
-            id=uuid.uuid4().hex,
+            id=self.id,
             replaces=replaces,
             chunks=self.chunks,
             videos=self._videos,
@@ -254,55 +297,3 @@ class MediaColumns(NamedTuple):
     @classmethod
     def of(cls, row: np.void) -> MediaColumns:
         return cls(*row[list(cls._fields)].item())
-
-
-class SplitColumns(NamedTuple):
-    """What the table of a split says about a row: its item, its label, and its span of the item's frames."""
-
-    item: int
-    label: int
-    first: int
-    num_frames: int
-    height: int
-    width: int
-    fps: float
-    seconds: float
-
-    @classmethod
-    def of(cls, row: np.void) -> SplitColumns:
-        return cls(*row[list(cls._fields)].item())
-
-
-class UnknownColumns:
-    """Columns that a later release or another tool has added to tables whose rows are being copied."""
-
-    def __init__(self, known: np.dtype[np.void]) -> None:
-        self._known = known
-        self.types: dict[str, str] = {}  # numpy's, by the column's name
-
-    def include(self, table: StoredTable) -> None:
-        for name, column_type in table.info["columns"]:
-            if name in (self._known.names or ()):
-                continue
-            if self.types.setdefault(name, column_type) != column_type:
-                raise InputError(
-                    f"{table.file.path} has the column {name!r} as {column_type}, and an earlier file has it "
-                    f"as {self.types[name]}. This release does not know that column: upgrade lmdbvid."
-                )
-
-    def values_of(self, row: np.void) -> dict[str, Any]:
-        return {name: row[name] for name in self.types if name in (row.dtype.names or ())}
-
-    def row_type(self) -> np.dtype[np.void]:
-        """The known columns, and then these."""
-        return np.dtype([*self._known.descr, *self.types.items()])
-
-    def zeros(self) -> dict[str, Any]:
-        """What a row has in them if its own table had no such column."""
-        return {name: np.zeros((), column_type)[()] for name, column_type in self.types.items()}
-
-    def notes(self) -> list[str]:
-        return [
-            f"The column {name!r} is unknown to this release. It was copied, and rows without it have 0."
-            for name in self.types
-        ]

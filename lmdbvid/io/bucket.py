@@ -14,13 +14,11 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from lmdbvid.errors import StorageError
-from lmdbvid.format.schema import WORK_FOLDER
 
 from .filesystems import classified_errors, file_system, http_status
-from .folder import ByteSource
+from .folder import WORK_FOLDER, ByteSource, Progress
 from .remote_file import RemoteFile
 from .retry import Link
-from .transfer import Progress, pieces
 from .urls import Url
 
 PART_BYTES = 16 << 20
@@ -136,7 +134,7 @@ class Bucket:
             return True
         stored = RemoteFile(self.url / name, self._link, None, None)
         with stored.past_caches():
-            return all(map(operator.eq, pieces(stored, whole), pieces(source, whole)))
+            return all(map(operator.eq, stored.pieces(whole), source.pieces(whole)))
 
     def _has_digest_of(self, info: dict[str, Any], source: ByteSource) -> bool:
         return False
@@ -148,7 +146,7 @@ class Bucket:
         def attempt() -> None:
             nonlocal reported
             with self._files.open(self._path(name), "wb", block_size=part_bytes(size)) as file:
-                for piece in pieces(source, (0, size)):
+                for piece in source.pieces():
                     file.write(piece)
                     progress(max(0, file.tell() - reported))
                     reported = max(reported, file.tell())
@@ -163,7 +161,7 @@ class GoogleBucket(Bucket):
     tag_field = "generation"
 
     def _has_digest_of(self, info: dict[str, Any], source: ByteSource) -> bool:
-        return base64.b64decode(info.get("md5Hash", "")) == md5(pieces(source, (0, source.size())))
+        return base64.b64decode(info.get("md5Hash", "")) == md5(source.pieces())
 
     def _condition(self, tag: str | None) -> dict[str, Any]:
         return {"if_generation_match": int(tag or 0)}
@@ -178,6 +176,12 @@ class AzureBucket(Bucket):
         return (
             {"etag": tag, "match_condition": MatchConditions.IfNotModified} if tag else {"overwrite": False}
         )
+
+
+BUCKETS: dict[str, type[Bucket]] = {
+    **dict.fromkeys(["gs", "gcs"], GoogleBucket),
+    **dict.fromkeys(["az", "abfs", "abfss"], AzureBucket),
+}
 
 
 def part_bytes(file_bytes: int) -> int:

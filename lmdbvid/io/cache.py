@@ -91,6 +91,11 @@ class DiskCache:
                 self._has_warned = True
                 warnings.warn(f"The cache in {self._folder} takes no more: {error.strerror}.", stacklevel=1)
 
+    def remove(self, name: str) -> None:
+        """It leaves the total too high, as a kill does."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path(name))
+
     def _reserve(self, size: int) -> bool:
         """False while the cache is full, and another thread is making room."""
         if self._add_to_total(size):

@@ -14,8 +14,8 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from lmdbvid.errors import InputError, StorageError
-from lmdbvid.format.blob import ByteRange
 
+from .folder import ByteRange
 from .retry import TransientError
 from .urls import NEEDS_EXTRA, Url
 

@@ -3,6 +3,9 @@
 `flock` is the lock wherever it works, since the kernel releases it however its holder ends. Some network
 file systems refuse it. So every holder also leaves a marker, an empty file, and only then looks for the
 markers of others: of two that start together, at least one sees the other.
+
+The library filelock does not serve: it has no shared lock, fails on the ENOLCK that NFS gives, and its
+fallback does not see a holder on a machine where `flock` works.
 """
 
 from __future__ import annotations
@@ -17,8 +20,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import xxhash
+
 from lmdbvid.errors import PackError
-from lmdbvid.format.blob import checksum
 
 _MARKER_WAIT_SECONDS = 120.0  # not for ever: the marker may be that of a process killed on another machine
 _RETRY_SECONDS = 0.2
@@ -139,7 +143,7 @@ def _machine() -> str:
     with contextlib.suppress(OSError):  # only Linux has these
         id_space = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     host = socket.gethostname().replace("+", "").replace("/", "")
-    return f"{host}-{checksum(id_space.encode()):08x}"
+    return f"{host}-{xxhash.xxh32_hexdigest(id_space.encode())}"
 
 
 def _is_running(pid: int) -> bool:

@@ -12,7 +12,8 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from lmdbvid.errors import StorageError
-from lmdbvid.format.blob import ByteRange
+
+from .folder import ByteRange
 
 BLOCK_BYTES = 64 << 10
 MAX_BLOCKS = 512  # 34 MB, which is the rows of 450,000 items

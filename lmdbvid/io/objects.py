@@ -10,10 +10,10 @@ from http import HTTPStatus
 from typing import Any
 
 from lmdbvid.errors import StorageError
-from lmdbvid.format.blob import ByteRange
 
 from . import http
 from .filesystems import classified_errors, file_system, refusal, version_tag
+from .folder import ByteRange
 from .http import Address, RefusedError, Reply, Version
 from .retry import Link, TransientError
 from .urls import WEB, Url

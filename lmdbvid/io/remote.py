@@ -1,40 +1,83 @@
-"""A pack at a URL."""
+"""A folder at a URL."""
 
 from __future__ import annotations
 
-from lmdbvid.errors import StorageError
-from lmdbvid.format.btree import PageWalker
-from lmdbvid.format.environments import why_unreadable
-from lmdbvid.format.schema import DATA_FILE
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from lmdbvid.compat import cached_property
+from lmdbvid.errors import InputError, StorageError
 
 from .cache import DiskCache
 from .filesystems import classified_errors, file_system
-from .folder import ByteSource, CheckEntries, Entries, Folder, Traffic
+from .folder import ByteSource, Folder, Original, Progress, Traffic
 from .http import Version
+from .local import LocalFolder, open_file
 from .objects import RemoteObject
 from .remote_file import RemoteFile
 from .retry import Link
+from .url_path import UrlPath
 from .urls import WEB, Url
+
+if TYPE_CHECKING:
+    from .bucket import Bucket
 
 
 class RemoteFolder(Folder):
-    """It keeps to the data.mdb that it saw first. All other sealed files have their id in their name."""
+    """Once `has` has seen a file, `open` keeps to that version of it. Other names must be unique."""
 
     path: str
+    is_remote = True
 
-    def __init__(self, url: Url, cache: DiskCache | None) -> None:
-        self.url, self.path, self.cache, self.link = url, str(url), cache, Link()
+    def __init__(self, url: Url, cache: DiskCache | None, link: Link | None = None) -> None:
+        self.url, self.path, self.cache, self.link = url, str(url), cache, link or Link()
         self._versions: dict[str, Version] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_bucket"}
 
     @property
     def traffic(self) -> Traffic:
         return self.link.traffic
 
-    def read(self, name: str) -> bytes | None:
+    @property
+    def identity(self) -> object:
+        return [self.path, self.url.options.get("endpoint_url"), os.environ.get("AWS_ENDPOINT_URL")]
+
+    def __truediv__(self, name: str) -> Folder:
+        return RemoteFolder(self.url / name, None, self.link)
+
+    def reopened(self) -> Folder:
+        return RemoteFolder(self.url, self.cache)
+
+    def for_checking(self) -> Folder:
+        return RemoteFolder(self.url, None)
+
+    def for_writing(self) -> Folder:
+        if self.url.scheme == "file":  # a mount that is read through the cache
+            return LocalFolder(Path(os.path.realpath(self.path.removeprefix("file://"))))
+        if self.url.scheme in WEB:
+            raise InputError(
+                f"{self.url} is on a web server, which can only be read. Use its store's own URL, such as "
+                "s3://bucket/train.lmdb, or make a local copy with `lmdbvid copy`."
+            )
+        return RemoteFolder(self.url, None)
+
+    def sizes(self) -> dict[str, int]:
+        if self.url.scheme in WEB:
+            raise StorageError(f"{self.url} is on a web server, which cannot list files.")
+        files, path = file_system(self.url)
+
+        def attempt() -> dict[str, int]:
+            with classified_errors(self.url):
+                entries = files.ls(path, detail=True)
+            return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries}
+
         try:
-            return RemoteObject(self.url / name, self.link).get(None).data
+            return self.link.retry(self.url, attempt)
         except FileNotFoundError:
-            return None
+            return {}
 
     def has(self, name: str) -> bool:
         if name not in self._versions:
@@ -44,32 +87,62 @@ class RemoteFolder(Folder):
                 return False
         return True
 
-    def sizes(self) -> dict[str, int] | None:
-        if self.url.scheme in WEB:
-            return None
-        files, path = file_system(self.url)
-
-        def attempt() -> dict[str, int]:
-            with classified_errors(self.url):
-                return {
-                    entry["name"].rpartition("/")[2]: entry["size"] for entry in files.ls(path, detail=True)
-                }
-
+    def read(self, name: str) -> bytes | None:
         try:
-            return self.link.retry(self.url, attempt)
+            return RemoteObject(self.url / name, self.link).get(None).data
         except FileNotFoundError:
-            return {}
-        except StorageError:  # reading needs no right to list
             return None
 
-    def open_flat(self, name: str) -> ByteSource:
-        if name == DATA_FILE and not self.has(name):
-            raise why_unreadable(self.path_of(name), FileNotFoundError())
+    def open(self, name: str) -> ByteSource:
         return RemoteFile(self.url / name, self.link, self.cache, self._versions.get(name))
 
-    def open_lmdb(self, name: str, check: CheckEntries) -> tuple[Entries, ByteSource]:
-        source = self.open_flat(name)
-        return PageWalker(self.path_of(name), source, check), source
+    def stream(self, name: str) -> BinaryIO:
+        return UrlPath.of(self.url / name).open()
 
-    def for_checking(self) -> Folder:
-        return RemoteFolder(self.url, None)
+    def forget(self, name: str) -> None:
+        seen = RemoteFolder(self.url, None, self.link)
+        if self.cache and seen.has(name):
+            size = seen._versions[name].size
+            for version in (None, seen._versions[name]):
+                RemoteFile(self.url / name, self.link, self.cache, version).forget(size)
+
+    @cached_property
+    def _bucket(self) -> Bucket:
+        from .bucket import BUCKETS, Bucket  # here, so that readers load nothing that writes
+        from .s3 import S3Bucket
+
+        kind = S3Bucket if self.url.scheme in ("s3", "s3a") else BUCKETS.get(self.url.scheme, Bucket)
+        return kind(self.url, self.link)
+
+    def write(self, name: str, data: bytes) -> None:
+        self._bucket.write(name, data)
+
+    def put(self, name: str, file: Path) -> None:
+        source = open_file(str(file))
+        if not self._bucket.holds(name, source):
+            self._bucket.upload(name, source)
+
+    def copy_in(self, name: str, original: Original, progress: Progress) -> int:
+        if self._bucket.holds(name, original.source):
+            progress(original.source.size())
+            return 0
+        original.check(original.source)  # here, since reading it back costs money
+        return self._bucket.upload(name, original.source, progress)
+
+    def remove(self, name: str) -> None:
+        self._versions.pop(name, None)
+        self._bucket.remove(name)
+
+    def has_conditional_writes(self) -> bool:
+        return self._bucket.honours_conditions
+
+    def tag(self, name: str) -> str | None:
+        return self._bucket.tag(name)
+
+    def replace_if(self, name: str, data: bytes, tag: str | None) -> bool:
+        if self.tag(name) != tag:
+            return False
+        if self.has_conditional_writes():
+            return self._bucket.write_if(name, data, tag)
+        self.write(name, data)
+        return True

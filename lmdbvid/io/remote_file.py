@@ -11,11 +11,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from lmdbvid.errors import PackError
-from lmdbvid.format.blob import ByteRange
-from lmdbvid.format.environments import why_unreadable
 
 from . import cache, memory, prefetch
-from .folder import ByteSource
+from .folder import ByteRange, ByteSource, why_unreadable
 from .http import Version
 from .memory import Piece
 from .objects import RemoteObject
@@ -44,7 +42,7 @@ class RemoteFile(ByteSource):
     def __init__(self, url: Url, link: Link, disk: cache.DiskCache | None, version: Version | None) -> None:
         """With a `version`, caches know the file by that too. Without, its name must be unique to it."""
         self._object, self._link, self._disk = RemoteObject(url, link), link, disk
-        self._path, self._version = str(url), version
+        self.path, self._version = str(url), version
         self._cached_as = f"{url} {version.size} {version.tag}" if version else str(url)
 
     def size(self) -> int:
@@ -80,6 +78,12 @@ class RemoteFile(ByteSource):
             yield
         finally:
             _is_past_caches.reset(token)
+
+    def forget(self, size: int) -> None:
+        """Delete the blocks that the disk's cache has of the file, which has this size."""
+        if self._disk:
+            for number in range(size // cache.BLOCK_BYTES + 1):
+                self._disk.remove(f"{self._cached_as} {number}")
 
     def _cover(self, request: _Request) -> list[Piece]:
         if _is_past_caches.get():
@@ -137,13 +141,13 @@ class RemoteFile(ByteSource):
         try:
             reply = self._object.get((offset, size))
         except FileNotFoundError as error:
-            raise why_unreadable(self._path, error) from None
+            raise why_unreadable(self.path, error) from None
         if self._version is None:
             self._version = reply.version
             if self._disk:
                 self._disk.put(f"{self._cached_as} size", reply.version.size.to_bytes(8, "little"))
         if reply.version != self._version:
-            raise PackError(f"{self._path} was replaced after the pack was opened. Open the pack again.")
+            raise PackError(f"{self.path} was replaced after the pack was opened. Open the pack again.")
         return reply.data
 
 

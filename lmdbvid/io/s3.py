@@ -13,14 +13,12 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from lmdbvid.errors import StorageError
-from lmdbvid.format.blob import ByteRange
 
 from . import bucket
 from .bucket import Bucket, md5, part_bytes
-from .folder import ByteSource
+from .folder import ByteRange, ByteSource, Progress
 from .memory import in_background
 from .retry import Link, TransientError
-from .transfer import Progress, pieces
 from .urls import Url
 
 PARTS_IN_FLIGHT = 4
@@ -82,14 +80,14 @@ class S3Bucket(Bucket):
 
     def _has_digest_of(self, info: dict[str, Any], source: ByteSource) -> bool:
         """An ETag is the MD5, or that of the parts' MD5s and their count, unless KMS encrypts the file."""
-        digests = [md5(pieces(source, part)) for part in _part_ranges(source.size())]
+        digests = [md5(source.pieces(part)) for part in _part_ranges(source.size())]
         expected = digests[0].hex() if len(digests) == 1 else f"{md5(digests).hex()}-{len(digests)}"
         return str(info["ETag"]).strip('"') == expected
 
     def upload(self, name: str, source: ByteSource, progress: Progress = lambda _: None) -> int:
         size = source.size()
         if size <= bucket.PART_BYTES:
-            self.write(name, b"".join(pieces(source, (0, size))))
+            self.write(name, b"".join(source.pieces()))
             progress(size)
             return size
         if part_bytes(size) > _MAX_PART_BYTES:
@@ -148,7 +146,7 @@ class S3Bucket(Bucket):
         def send(number: int, wanted: ByteRange) -> _Part:
             _, size = wanted
             # By its bytes, since the source may have been mended or compacted after the run that sent it.
-            if number in arrived and arrived[number].strip('"') == md5(pieces(source, wanted)).hex():
+            if number in arrived and arrived[number].strip('"') == md5(source.pieces(wanted)).hex():
                 return _Part(number, size, arrived[number], was_sent=False)
             return _Part(number, size, self._send_part(name, upload, number, source, wanted), was_sent=True)
 
@@ -161,7 +159,7 @@ class S3Bucket(Bucket):
             yield in_flight.popleft().result()
 
     def _send_part(self, name: str, upload: str, number: int, source: ByteSource, wanted: ByteRange) -> str:
-        with _body(pieces(source, wanted)) as body:
+        with _body(source.pieces(wanted)) as body:
 
             def attempt() -> str:
                 body["Body"].seek(0)

@@ -18,10 +18,14 @@ class SpanColumns(NamedTuple):
 
 
 # Each in order of preference.
-PATH_COLUMNS = (
+MEDIA_COLUMNS = ("video", "image", "audio", "videos", "images", "audios")  # which a row may leave empty
+_FILE_COLUMNS = (
     *("path", "file_name", "filename", "file_path", "filepath", "file"),
-    *("video_path", "image_path", "audio_path", "frame_dir", "video", "image"),
-    *("youtube_id", "video_id", "video_name", "image_id", "audio", "id"),
+    *("video_path", "image_path", "audio_path", "frame_dir"),
+)
+PATH_COLUMNS = (
+    *(*_FILE_COLUMNS, "video", "image"),
+    *("youtube_id", "video_id", "video_name", "image_id", "audio", "videos", "images", "audios", "id"),
 )
 LABEL_COLUMNS = ("label", "labels", "class", "class_id", "category", "target")
 SPANS = (
@@ -51,8 +55,13 @@ def normal(name: Hashable) -> str:
 
 def path_columns(names: Collection[str], options: ListOptions) -> list[str]:
     """Those of a record's columns, spelled by `normal`, that may hold its path, best first."""
+    given = [name for name in map(normal, options.media_columns) if name in names]
     if options.path_column:
-        return [name for name in names if name == normal(options.path_column)]
+        return [name for name in names if name == normal(options.path_column)] + given
+    if options.media_columns:
+        return [
+            name for name in (*_FILE_COLUMNS, *MEDIA_COLUMNS) if name in names and name not in given
+        ] + given
     # An id only stands in where there is no path column at all: beside one, it numbers the rows.
     usual = [name for name in PATH_COLUMNS if name in names and name != "id"]
     if usual:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 from lmdbvid.errors import InputError
 from lmdbvid.format.columns import ARRAY_TYPES
 
 from .cells import is_empty, to_number
-from .row import BUILT_IN, CLASH_PREFIX, Row, Span
+from .row import BUILT_IN, CLASH_PREFIX, ListedRow, Span
 
 
 class Dataset:
@@ -28,11 +28,7 @@ class Dataset:
         """Those that hold paths, in a table that has none of the usual path columns."""
         return []
 
-    def unwrap_path(self, cell: Any) -> Any:
-        """The path in a cell of the path column."""
-        return cell
-
-    def adjust(self, row: Row) -> Row:
+    def adjust(self, row: ListedRow) -> ListedRow:
         """A table's row as the dataset means it. Its labels are read afterwards, from its fields."""
         return row
 
@@ -45,13 +41,13 @@ class Kinetics(Dataset):
     name = "Kinetics"
     typical_columns = ("youtube_id",)
 
-    def adjust(self, row: Row) -> Row:
+    def adjust(self, row: ListedRow) -> ListedRow:
         if "youtube_id" not in row.fields or "path" in row.fields:
             return row
         return cut_or_not(row)
 
 
-def cut_or_not(row: Row) -> Row:
+def cut_or_not(row: ListedRow) -> ListedRow:
     """Seconds 10 to 20 of "abc" are the file "abc_000010_000020", or "abc", which may be cut or not."""
     span = row.span
     if span is None or span.end is None:
@@ -67,7 +63,7 @@ class AudioSet(Dataset):
     def path_columns(self, columns: Collection[str]) -> list[str]:
         return ["ytid"] if "ytid" in columns and "positive_labels" in columns else []
 
-    def adjust(self, row: Row) -> Row:
+    def adjust(self, row: ListedRow) -> ListedRow:
         if not self.path_columns(row.fields):
             return row
         row = row._replace(fields={"labels": row.fields["positive_labels"], **row.fields})
@@ -81,10 +77,6 @@ class HuggingFace(Dataset):
     def path_columns(self, columns: Collection[str]) -> list[str]:
         """Such as "input_file_name", or "file_names" for a list."""
         return [name for name in columns if f"_{name}".endswith(("_file_name", "_file_names"))]
-
-    def unwrap_path(self, cell: Any) -> Any:
-        """In its Parquet, a cell of media is {"bytes", "path"}."""
-        return cell.get("path") if isinstance(cell, Mapping) else cell
 
 
 _ONLY_OURS = (("key", "key_fraction"), ("key", "row_id", "first_frame"))
@@ -100,7 +92,7 @@ class LMDBVidTable(Dataset):
         """Also a table of only some of our columns."""
         return any(all(name in columns for name in own) for own in _ONLY_OURS)
 
-    def adjust(self, row: Row) -> Row:
+    def adjust(self, row: ListedRow) -> ListedRow:
         if not self.recognises(row.fields):
             return row
         if "first_frame" in row.fields and "num_frames" not in row.fields and row.span is None:
@@ -125,13 +117,14 @@ class LMDBVidTable(Dataset):
         first_label = re.search(r"[0-9]+", str(labels))
         if not is_empty(label) and (not first_label or to_number(label) != int(first_label[0])):
             fields["labels"] = label  # it was edited, or the table has no `labels`
-        return row._replace(names=[str(row.fields["key"])], span=span, fields=fields)
+        names = [] if is_empty(row.fields["key"]) else [str(row.fields["key"])]
+        return row._replace(names=names, span=span, fields=fields)
 
 
 class MsrVtt(Dataset):
     name = "MSR-VTT"
 
-    def adjust(self, row: Row) -> Row:
+    def adjust(self, row: ListedRow) -> ListedRow:
         """Its times are those of the video at "url". The files are published cut."""
         if row.span is None or "start_time" not in row.fields:
             return row
@@ -162,7 +155,7 @@ class SomethingSomething(Dataset):
     name = "Something-Something"
     typical_columns = ("template",)
 
-    def adjust(self, row: Row) -> Row:
+    def adjust(self, row: ListedRow) -> ListedRow:
         """Its "label" is a caption. The class is the template, which labels.json writes without brackets."""
         if "template" not in row.fields or "placeholders" not in row.fields:
             return row
@@ -185,7 +178,7 @@ class WebVid(Dataset):
     name = "WebVid"
     typical_columns = ("page_dir", "content_url")
 
-    def adjust(self, row: Row) -> Row:
+    def adjust(self, row: ListedRow) -> ListedRow:
         """A video lies in the folder "page_dir", and its "name" is a caption."""
         if "video_id" not in row.fields or row.fields.keys().isdisjoint(self.typical_columns):
             return row

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from lmdbvid.compat import batched
 from lmdbvid.errors import InputError
 from lmdbvid.format.blob import Bytes
 from lmdbvid.format.columns import ARRAY_TYPES, ArrayRef, array_bytes
@@ -24,11 +23,12 @@ from lmdbvid.scratch import DiskList
 from .columns import SPAN_COLUMNS, has_path_column, normal
 from .fields import MAX_NESTING
 from .formats import table, update_rows
+from .formats.choose import ReadList
 from .formats.table import Record
-from .row import ListOptions, ParsedList
+from .row import ListOptions, Origin, ParsedList
 
 NAME = "annotations"  # stands for them in messages, where a file has its path
-DATA_FRAME = "a DataFrame"
+_KINDS = {Origin.DICTS: "dicts", Origin.DATA_FRAME: "a DataFrame", Origin.ARROW: "an Arrow table"}
 _MAKES_FRAME = {"Series": "to_frame", "LazyFrame": "collect"}
 _BATCH_ROWS = 1024
 _PLAIN_TYPES = (str, int, float, bool, bytes, type(None))
@@ -37,9 +37,14 @@ _WRITTEN_AS_TEXT = (os.PathLike, datetime.date, datetime.time, datetime.timedelt
 AddArray = Callable[[str, Sequence[int], Bytes], ArrayRef]  # takes a dtype's name, a shape, and the bytes
 
 
-def read(source: Any, options: ListOptions, add_array: AddArray) -> ParsedList:
+def reader(source: Any, add_array: AddArray) -> ReadList:
     """Arrays go to `add_array` as they arrive, so that none is held."""
-    kind, dicts = _dicts_of(source)
+    return lambda _, options: _read(source, options, add_array)
+
+
+def _read(source: Any, options: ListOptions, add_array: AddArray) -> ParsedList:
+    origin, dicts = _dicts_of(source)
+    kind = _KINDS[origin]
     converter = _Converter(add_array, options)
     records = (converter.record(f"row {number}", cells) for number, cells in enumerate(dicts))
     if options.update:
@@ -47,32 +52,32 @@ def read(source: Any, options: ListOptions, add_array: AddArray) -> ParsedList:
         parsed.rows = update_rows.to_rows(records, parsed, options)
     else:
         parsed = table.read(_replayable(records, options), kind, options)
-    parsed.counts = converter.counts
+    parsed.counts, parsed.origin = converter.counts, origin
     return parsed
 
 
 def _replayable(records: Iterator[Record], options: ListOptions) -> table.Records:
-    def checked() -> Iterator[Record]:
-        for record in records:
-            yield record
-            if not has_path_column(record.cells, options):
-                return  # reading it will say so; the rest might take hours to compute
+    kept: DiskList[Record] = DiskList()
+    for record in records:
+        # As when update=True was forgotten. The other rows might take hours to compute.
+        if not kept and "row_id" in record.cells and not has_path_column(record.cells, options):
+            raise InputError(
+                f"{record.where} has a row_id, and no column of paths. Pass update=True to change that row."
+            )
+        kept.append(record)
+    return lambda: iter(kept)
 
-    spill: DiskList[list[Record]] = DiskList()
-    offsets = [spill.append(batch) for batch in batched(checked(), _BATCH_ROWS)]
-    return lambda: (record for offset in offsets for record in spill.read_at(offset))
 
-
-def _dicts_of(source: Any) -> tuple[str, Iterable[Any]]:
+def _dicts_of(source: Any) -> tuple[Origin, Iterable[Any]]:
     if hasattr(source, "itertuples"):
-        return DATA_FRAME, _pandas_rows(source)
+        return Origin.DATA_FRAME, _pandas_rows(source)
     polars = sys.modules.get("polars")  # a DuckDB relation has methods of the same names
     if polars and isinstance(source, polars.DataFrame):
-        return DATA_FRAME, source.iter_rows(named=True)
+        return Origin.DATA_FRAME, source.iter_rows(named=True)
     if method := _MAKES_FRAME.get(type(source).__name__):
         raise InputError(f"it is a {type(source).__name__}. Make it a DataFrame, with .{method}().")
     if hasattr(source, "__arrow_c_stream__"):
-        return "an Arrow table", _arrow_rows(source)
+        return Origin.ARROW, _arrow_rows(source)
     if isinstance(source, Mapping | bytes) or not (
         isinstance(source, Iterable) or hasattr(source, "__getitem__")
     ):
@@ -80,7 +85,7 @@ def _dicts_of(source: Any) -> tuple[str, Iterable[Any]]:
             f"it is a {type(source).__name__}. Pass a path, a DataFrame, an Arrow table, or dicts such "
             'as [{"path": "a.mp4", "score": 0.5}].'
         )
-    return "dicts", callers_items(source)
+    return Origin.DICTS, callers_items(source)
 
 
 def _pandas_rows(frame: Any) -> Iterator[dict[Any, Any]]:

@@ -9,7 +9,7 @@ from typing import Any
 from lmdbvid.errors import InputError
 
 from .cells import is_empty, quoted_list, to_label
-from .row import ListOptions, ParsedList, Row, Span
+from .row import ListedRow, ListOptions, ParsedList, Span
 
 _NUMBERS = re.compile(r"[0-9]+([,;| ]+[0-9]+)+|\[[0-9,; ]*\]")
 _ONE_NUMBER = re.compile(r"[0-9]+,(00+|[0-9]{3})")  # "3,00" or "1,234"
@@ -54,7 +54,7 @@ def split_labels(cell: str, column: str, parsed: ParsedList, options: ListOption
     return [cell]
 
 
-def split_actions(parsed: ParsedList, options: ListOptions) -> Iterator[Row]:
+def split_actions(parsed: ParsedList, options: ListOptions) -> Iterator[ListedRow]:
     """A list's rows, with one for each action in a label such as Charades' "c092 11.9 21.2;c147 0.0 12.6"."""
     for row in parsed.rows:
         actions = _actions(row)
@@ -72,7 +72,7 @@ def split_actions(parsed: ParsedList, options: ListOptions) -> Iterator[Row]:
                 yield row._replace(labels=[label], span=span)
 
 
-def _actions(row: Row) -> list[tuple[int | str, Span]]:
+def _actions(row: ListedRow) -> list[tuple[int | str, Span]]:
     """Empty unless all of the row's labels are actions with times."""
     cell = ";".join(map(str, row.labels))
     if not _CERTAIN_ACTION.search(cell):

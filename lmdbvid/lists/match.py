@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lmdbvid.errors import InputError
+from lmdbvid.scratch import from_blob, temporary_database, to_blob
 
 from .cells import has_media_suffix
 
@@ -27,15 +27,6 @@ SIDECAR_SUFFIXES = (
     ".md",
 )
 _MAX_CANDIDATES = 50
-
-
-def to_blob(text: str) -> bytes:
-    """SQLite refuses text with surrogates, which a file name that is not UTF-8 has."""
-    return text.encode("utf-8", "surrogatepass")
-
-
-def _from_blob(blob: bytes) -> str:
-    return blob.decode("utf-8", "surrogatepass")
 
 
 class _Path(NamedTuple):
@@ -75,9 +66,8 @@ class Matcher:
     The suffix may be left out, and case is ignored where that leaves one file.
     """
 
-    def __init__(self, database: sqlite3.Connection, keys: Iterable[str]) -> None:
-        """The keys go into a table of `database`, as they may not fit in memory."""
-        self._database = database
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._database = database = temporary_database(self)
         # `listed_as` is the longest name that a row has found the file by, or NULL.
         database.execute("CREATE TABLE file (id INTEGER PRIMARY KEY, key, search_key, listed_as)")
         files = (
@@ -90,6 +80,23 @@ class Matcher:
 
     def find(self, names: list[str], where: str) -> str | None:
         """The key that a row names, which then counts as listed."""
+        name, files = self._fitting(names)
+        if len(files) > 1:
+            one, other, *_ = files
+            raise InputError(
+                f"{where}: {name!r} could be {one!r} or {other!r}. Write its whole path in the list."
+            )
+        for key, file_id in files.items():
+            self._mark_listed(file_id, key, name, where)
+        return next(iter(files), None)
+
+    def look_up(self, names: list[str]) -> str | None:
+        """As `find`, for names that may be no paths at all. It marks nothing, and takes any that fits."""
+        _, files = self._fitting(names)
+        return next(iter(files), None)
+
+    def _fitting(self, names: list[str]) -> tuple[str, dict[str, int]]:
+        """The first of the names that fits any file, and the ids of those files by their keys."""
         for name in filter(None, names):
             path = _Path.parse(name)
             for lowest, highest in path.search_ranges():
@@ -97,28 +104,21 @@ class Matcher:
                     "SELECT id, key FROM file WHERE search_key BETWEEN ? AND ? LIMIT ?",
                     (lowest, highest, _MAX_CANDIDATES),
                 )
-                file_ids = {_from_blob(key): file_id for file_id, key in found}
-                keys = _best_fitting(path, file_ids)
-                if len(keys) > 1:
-                    raise InputError(
-                        f"{where}: {name!r} could be {keys[0]!r} or {keys[1]!r}. "
-                        "Write its whole path in the list."
-                    )
-                if keys:
-                    self._mark_listed(file_ids[keys[0]], keys[0], name, where)
-                    return keys[0]
-        return None
+                file_ids = {from_blob(key): file_id for file_id, key in found}
+                if keys := _best_fitting(path, file_ids):
+                    return name, {key: file_ids[key] for key in keys}
+        return "", {}
 
     def unlisted(self) -> Iterator[str]:
         """The keys that `find` has never returned."""
         for (key,) in self._database.execute("SELECT key FROM file WHERE listed_as IS NULL"):
-            yield _from_blob(key)
+            yield from_blob(key)
 
     def _mark_listed(self, file_id: int, key: str, name: str, where: str) -> None:
         """Two paths that differ in a folder are two files, and at most one of them is this one."""
         (listed_as,) = self._database.execute("SELECT listed_as FROM file WHERE id = ?", [file_id]).fetchone()
         if listed_as is not None:
-            earlier = _from_blob(listed_as)
+            earlier = from_blob(listed_as)
             ours, theirs = _Path.parse(name).search_key(), _Path.parse(earlier).search_key()
             if not ours.startswith(theirs) and not theirs.startswith(ours):
                 raise InputError(

@@ -1,9 +1,10 @@
-"""What every list format comes down to: a row that points at media, perhaps at a span of it."""
+"""What every list format comes down to: a row that names media, and perhaps a span of the first."""
 
 from __future__ import annotations
 
+import enum
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,19 +26,21 @@ class Span(NamedTuple):
     unit: str
 
 
-class Row(NamedTuple):
+class ListedRow(NamedTuple):
     where: str  # its place in the list, for messages, such as "line 7"
-    names: list[str]  # paths or ids that may find the file, best first; the last is as the list wrote it
+    # Paths or ids that may find its first medium, best first; the last is as the list wrote it. There are
+    # none if it has no path column, or no media.
+    names: list[str]
     labels: list[int | str]
     fields: dict[str, Any]
     span: Span | None = None
-    floors_end: bool = False  # True to leave out a frame that the span's end falls within, as DALI does
-    why_left_out: str | None = None  # for a row that is only reported, and whose name finds no file
+    column: str = "path"  # that `names` are from
     row_id: int | None = None  # in an update, instead of `names`
+    has_list: bool = False  # whether that column has several media, of which `names` are for the first
+    floors_end: bool = False  # True to leave out a frame that the span's end falls within, as DALI does
 
 
-@dataclass(frozen=True)
-class ListOptions:
+class ListOptions(NamedTuple):
     """What the user says about a list. What is None is worked out from the file."""
 
     format: str | None = None
@@ -47,7 +50,15 @@ class ListOptions:
     decimal_comma: bool = False
     label_separator: str | None = None
     ignore_spans: bool = False
+    media_columns: Sequence[str] = ()
     update: bool = False  # its rows change those of a split, and may name them by `row_id`
+
+
+class Origin(enum.Enum):
+    FILE = enum.auto()
+    DICTS = enum.auto()
+    DATA_FRAME = enum.auto()
+    ARROW = enum.auto()
 
 
 @dataclass
@@ -55,13 +66,19 @@ class ParsedList:
     """What the reader of a format returns."""
 
     kind: str  # what was recognised, in words
-    rows: Iterable[Row]  # read as they are consumed, and may raise InputError then
+    rows: Iterable[ListedRow]  # read as they are consumed, and may raise InputError then
     classes: list[str] | None = None  # if the list numbers its own
     fields_are_text: bool = False  # True if the format has no types, so that 7 is still "7"
     frame_folders: bool = False  # True if its paths name folders of frames
     notes: list[str] = field(default_factory=list)
     decimal_comma: bool = False  # True if "3,1" is a number, as where commas do not separate the cells
     counts: Counter[str] = field(default_factory=Counter)  # rows, by what a note says of them
+
+    origin: Origin = Origin.FILE
+    is_own_table: bool = False  # True if it has the columns that `table()` and `export` give
+    spellings: dict[str, str] = field(
+        default_factory=dict
+    )  # in an update: each column's name as it was given
 
     def notes_on_rows(self) -> list[str]:
         """Complete once all rows are read."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,8 @@ from lmdbvid.format.file import StoredBlob
 from lmdbvid.media.pixels.orientation import turn_shape
 from lmdbvid.media.track import Track, TrackReader
 
-from .listing import Listing
-from .row import Row, Span
+from .row import ListedRow, Span
 
-_MAX_LISTED_KEYS = 20
 _SOUND_SLACK_SECONDS = 0.05  # how far a span may pass the end of an audio file without a note
 
 
@@ -33,7 +30,7 @@ class FittedRow(NamedTuple):
     seconds: float
 
 
-def fit(row: Row, item: StoredBlob) -> FittedRow:
+def fit(row: ListedRow, item: StoredBlob) -> FittedRow:
     whole = FittedRow(row.fields, 0, int(item.row["num_frames"]), float(item.row["seconds"]))
     span = None if _is_cut_already(row, item) else row.span
     if whole.num_frames == 0:
@@ -50,29 +47,12 @@ def fit(row: Row, item: StoredBlob) -> FittedRow:
     return whole
 
 
-def misfit_notes(listing: Listing, item_at: Callable[[int], StoredBlob]) -> list[str]:
-    """Notes on the rows that seem to speak of other files than those that were packed."""
-    if not listing.has_spans and "annotated_size" not in listing.fields:
-        return []
-    counts: dict[str, int] = {}
-    listed_keys: dict[str, list[str]] = {}
-    for item_number, row in listing.rows():
-        if item_number is None:
-            continue
-        item = item_at(item_number)
-        if misfit := _span_misfit(row, item) or _size_misfit(row, item):
-            counts[misfit] = counts.get(misfit, 0) + 1
-            if counts[misfit] <= _MAX_LISTED_KEYS:
-                listed_keys.setdefault(misfit, []).append(item.record()["key"])
-    notes = []
-    for misfit, count in counts.items():
-        keys = ", ".join(dict.fromkeys(listed_keys[misfit]))
-        rest = f" and {count - _MAX_LISTED_KEYS:,} more" if count > _MAX_LISTED_KEYS else ""
-        notes.append(f"{count:,} rows {misfit}. They are of {keys}{rest}.")
-    return notes
+def misfit(row: ListedRow, item: StoredBlob) -> str | None:
+    """What to say of rows that, like this one, seem to speak of other files than those that were packed."""
+    return _span_misfit(row, item) or _size_misfit(row, item)
 
 
-def _span_misfit(row: Row, item: StoredBlob) -> str | None:
+def _span_misfit(row: ListedRow, item: StoredBlob) -> str | None:
     span = row.span
     if span is None or _is_cut_already(row, item):
         return None
@@ -95,7 +75,7 @@ def _span_misfit(row: Row, item: StoredBlob) -> str | None:
     )
 
 
-def _size_misfit(row: Row, item: StoredBlob) -> str | None:
+def _size_misfit(row: ListedRow, item: StoredBlob) -> str | None:
     """COCO's boxes are of the image as its annotator saw it, which may have been without its EXIF turn."""
     if "annotated_size" not in row.fields or "annotations" not in row.fields or not item.row["num_frames"]:
         return None
@@ -122,7 +102,7 @@ def _first_track(item: StoredBlob) -> Track:
     return track
 
 
-def _is_cut_already(row: Row, item: StoredBlob) -> bool:
+def _is_cut_already(row: ListedRow, item: StoredBlob) -> bool:
     """Whether a file is its span already: it is named so, or is about that long and no longer.
 
     For the span from 30 to 40 seconds, that is a file of under 11.5 seconds. For 0 to 10 it is one of under

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from lmdbvid.compat import batched
 from lmdbvid.scratch import DiskList
 
 from .fields import FieldTypes, storable
 from .formats.choose import ReadList, errors_naming
 from .formats.update_rows import LABELS
-from .row import ListOptions, Row
+from .row import ListedRow, ListOptions
 
 _BATCH_ROWS = 4096
 
@@ -25,11 +24,12 @@ class Updates:
         with errors_naming(path):
             parsed = read(path, options)
             self.kind, self.is_text, self.classes = parsed.kind, parsed.fields_are_text, parsed.classes
+            self.origin, self.spellings = parsed.origin, parsed.spellings
             self._types = FieldTypes(parsed, options)
-            self._batches = DiskList(batched(map(self._observe, parsed.rows), _BATCH_ROWS))
+            self._rows = DiskList(map(self._observe, parsed.rows))
         self.notes = [*parsed.notes, *parsed.notes_on_rows(), *self._types.notes()]
 
-    def _observe(self, row: Row) -> tuple[Any, ...]:
+    def _observe(self, row: ListedRow) -> tuple[Any, ...]:
         """As a plain tuple, which pickles several times as fast."""
         fields = storable(row.fields, row.where)
         if row.labels:
@@ -37,13 +37,15 @@ class Updates:
             fields[LABELS] = row.labels
         if self.is_text:
             self._types.observe({name: cell for name, cell in fields.items() if name != LABELS}, row.where)
-        return row.where, row.names, fields, row.row_id
+        return row.where, row.names, fields, row.column, row.row_id
 
-    def batches(self) -> Iterator[list[Row]]:
-        for batch in self._batches:
+    def batches(self) -> Iterator[list[ListedRow]]:
+        for batch in self._rows.batches(_BATCH_ROWS):
             yield [
-                Row(where, names, [], self._typed(fields) if self.is_text else fields, row_id=row_id)
-                for where, names, fields, row_id in batch
+                ListedRow(
+                    where, names, [], self._typed(fields) if self.is_text else fields, None, column, row_id
+                )
+                for where, names, fields, column, row_id in batch
             ]
 
     def _typed(self, fields: dict[str, Any]) -> dict[str, Any]:

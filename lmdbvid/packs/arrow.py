@@ -10,10 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lmdbvid.format.columns import ArrayRef
+from lmdbvid.format.subset import Subset
 
-from .batch import BUILT_IN_NUMBERS, NUMBER_BATCH_ROWS, VALUE_BATCH_ROWS, Batch, Mask, Source
+from .batch import BUILT_IN_NUMBERS, NUMBER_BATCH_ROWS, VALUE_BATCH_ROWS, Batch, batches, number_type
 from .cell_types import CellType, ValueKind, as_number, as_unicode, is_null
 from .names import TableColumn
+from .table import LABELS, Table
 
 _ARROW_TYPES = {
     ValueKind.NULL: pa.null(),
@@ -30,28 +32,30 @@ class ArrowRows:
     """A field that is not known to hold numbers is read twice: first for its type, over all rows."""
 
     def __init__(
-        self, source: Source, columns: Sequence[TableColumn], *, presence_only: Collection[TableColumn] = ()
+        self, table: Table, columns: Sequence[TableColumn], *, presence_only: Collection[TableColumn] = ()
     ) -> None:
         """Of a column in `presence_only`, the caller needs to know no more than where it is null."""
-        self._source, self._columns = source, columns
+        self._table, self._columns = table, columns
         self._num_escaped_keys = 0
         fields = list(dict.fromkeys(column.field for column in columns if column.field is not None))
         self._number_types = {
-            name: dtype for name in fields if (dtype := source.number_type(name)) is not None
+            name: dtype for name in fields if (dtype := number_type(table, name)) is not None
         }
         fields = [field for field in fields if field not in self._number_types]
         asked = {column.field for column in presence_only}
         self._presence_fields = [field for field in fields if field in asked]
         self._cell_types = {field: CellType() for field in fields if field not in asked}
         if self._cell_types:
-            for batch in source.batches(VALUE_BATCH_ROWS):
+            for batch in batches(table, VALUE_BATCH_ROWS):
                 for field, values in batch.values(list(self._cell_types)).items():
                     self._cell_types[field].observe(values)
         self.schema = pa.schema([(column.name, self._type_of(column)) for column in columns])
 
     def _type_of(self, column: TableColumn) -> pa.DataType:
+        if column.field is None and column.built_in == LABELS:
+            return pa.list_(pa.int64())
         if column.field is None:
-            dtype = BUILT_IN_NUMBERS.get(column.name.lower())
+            dtype = BUILT_IN_NUMBERS.get(column.built_in)
             return pa.string() if dtype is None else pa.from_numpy_dtype(dtype)
         if column.field in self._number_types:
             return pa.from_numpy_dtype(self._number_types[column.field])
@@ -61,10 +65,10 @@ class ArrowRows:
             else _arrow_type(self._cell_types[column.field])
         )
 
-    def batches(self, keep: Mask | None = None) -> Iterator[tuple[NDArray[np.int64], pa.RecordBatch]]:
+    def batches(self, keep: Subset | None = None) -> Iterator[tuple[NDArray[np.int64], pa.RecordBatch]]:
         """The positions of some rows, and their columns."""
         has_objects = self._cell_types or self._presence_fields or pa.string() in self.schema.types
-        for batch in self._source.batches(VALUE_BATCH_ROWS if has_objects else NUMBER_BATCH_ROWS, keep):
+        for batch in batches(self._table, VALUE_BATCH_ROWS if has_objects else NUMBER_BATCH_ROWS, keep):
             values = batch.values(list(self._cell_types)) | batch.unopened_values(self._presence_fields)
             arrays = [self._array(column, batch, values) for column in self._columns]
             yield batch.positions, pa.RecordBatch.from_arrays(arrays, schema=self.schema)
@@ -72,7 +76,7 @@ class ArrowRows:
     def _array(self, column: TableColumn, batch: Batch, values: dict[str, list[Any]]) -> pa.Array:
         field = column.field
         if field is None:
-            return self._built_in(column.name.lower(), batch)
+            return self._built_in(column.built_in, batch)
         if field in self._number_types:
             numbers = batch.numbers(field)
             is_missing = np.ma.getmaskarray(numbers) | np.isnan(numbers.data)
@@ -85,7 +89,9 @@ class ArrowRows:
     def _built_in(self, name: str, batch: Batch) -> pa.Array:
         if name in BUILT_IN_NUMBERS:
             return pa.array(batch.built_in_numbers(name))
-        texts = batch.built_in_texts(name)
+        texts = batch.built_in_objects(name)
+        if name == LABELS:
+            return pa.array(texts, pa.list_(pa.int64()))
         shown = [text and as_unicode(text) for text in texts]
         if name == "key":
             self._num_escaped_keys += sum(text != escaped for text, escaped in zip(texts, shown, strict=True))
@@ -93,7 +99,7 @@ class ArrowRows:
 
     def _presence(self, values: list[Any]) -> pa.Array:
         """Arrays stay unopened, unless the first is a single number: those may be NaN."""
-        files = self._source.snapshot.column_files
+        files = self._table.pack.column_files
         first = next((value for value in values if type(value) is ArrayRef), None)
         if first and not first.open(files).shape:
             values = [as_number(value.open(files)) if type(value) is ArrayRef else value for value in values]

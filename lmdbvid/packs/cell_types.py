@@ -12,7 +12,7 @@ from typing import Any
 from lmdbvid.format.columns import ColumnArray
 from lmdbvid.text import to_bytes
 
-from .table import ABSENT
+from .rows import ABSENT
 
 _LARGEST_EXACT_FLOAT = 1 << 53
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from lmdbvid.errors import InputError
+from lmdbvid.format.subset import Subset
 
 from .arrow import ArrowRows
-from .batch import Mask, Source
 from .names import ColumnNames, TableColumn
+from .table import Table
 
 TABLE_NAME = "rows"  # in a subquery
 _POSITION = "position in the pack"
@@ -32,11 +32,11 @@ _NULL_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL")
 
 
 class Matches(NamedTuple):
-    keep: Mask
+    keep: Subset
     notes: list[str]
 
 
-def matching_rows(source: Source, names: ColumnNames, where: str) -> Matches:
+def matching_rows(table: Table, names: ColumnNames, where: str) -> Matches:
     if not isinstance(where, str) or not where.strip():
         raise InputError(f'where must be a condition in SQL, such as "seconds > 2", not {where!r}.')
     try:
@@ -48,15 +48,15 @@ def matching_rows(source: Source, names: ColumnNames, where: str) -> Matches:
             tree = _parse(database, where)
             columns, presence_only = _columns_in(tree, names)
             unwritten = _unwritten_fields(tree, names)
-            rows = ArrowRows(source, columns, presence_only=presence_only)
+            rows = ArrowRows(table, columns, presence_only=presence_only)
             _create_table(database, rows)
             # Before the rows are read, so that a mistake shows at once.
             query = _query(database, where, unwritten)
             for positions, batch in rows.batches():
                 database.from_arrow(_with_positions(batch, positions)).insert_into(TABLE_NAME)
-            keep = np.zeros(source.subset.num_stored, bool)
-            for found in pa.RecordBatchReader.from_stream(database.sql(query)):
-                keep[found.column(0).to_numpy()] = True
+            found = pa.RecordBatchReader.from_stream(database.sql(query))
+            matches = (batch.column(0).to_numpy() for batch in found)
+            keep = Subset.of(table.pack.column_files, len(table.rows), matches)
     except (duckdb.Error, _UnfitError, UnicodeError, RecursionError) as error:
         shown = repr(where) if len(where) <= _SHOWN_CHARACTERS else f"{where[:_SHOWN_CHARACTERS]!r}..."
         raise InputError(f"The condition {shown} fails: {_cause(error)} {names.describe()}") from None
@@ -111,11 +111,14 @@ def _columns_in(tree: Any, names: ColumnNames) -> tuple[list[TableColumn], set[T
             or node.get("ref_type") == "NATURAL"
             or is_whole_row
         ):
-            needs_values |= dict.fromkeys(names.default, True)
-        for column in filter(None, map(names.find, named)):  # DuckDB knows the other names, or objects
+            named = [*named, *(column.name for column in names.default)]
+            parent_type = ""
+        for found in filter(None, map(names.find, named)):  # DuckDB knows the other names, or objects
+            column = next((one for one in needs_values if one.name.lower() == found.name.lower()), found)
             needs_values[column] = needs_values.get(column, False) or parent_type not in _NULL_TESTS
     columns = list(needs_values) or [TableColumn("row_id")]
-    return columns, {column for column, is_needed in needs_values.items() if not is_needed}
+    needed = {column.field for column, is_needed in needs_values.items() if is_needed}
+    return columns, {column for column in needs_values if column.field not in needed}
 
 
 def _unwritten_fields(tree: Any, names: ColumnNames) -> list[str]:

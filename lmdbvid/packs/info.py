@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.format.columns import Ref, column_file_name, files_in_use
-from lmdbvid.format.manifest import is_added
+from lmdbvid.errors import StorageError
+from lmdbvid.format import manifest
+from lmdbvid.format.columns import Ref, visit_pages
 from lmdbvid.format.schema import Flag, NoteTotal
+from lmdbvid.format.subset import Subset
 
-from .leaks import shared_by_splits
+from .leaks import leaks
 from .pack import Pack
 from .skipped import SkipList
+from .table import Table
 
+_ROWS_AT_ONCE = 4096
 WORTH_TRANSCODING = 10  # decodes per frame; a transcoded pack costs about 3
 _NOTES = {
     Flag.DEEP: "deeper than 8 bits, or HDR: read as 8-bit, without tone mapping",
@@ -62,68 +66,62 @@ class _Totals:
         return self._video_decodes / self._video_frames if self._video_frames else 1.0
 
 
-def summarize(snapshot: Pack) -> dict[str, Any]:
+def summarize(pack: Pack) -> dict[str, Any]:
     """With what only `info` needs, and the report of `pack` must not wait for."""
-    summary, _ = summary_and_skipped(snapshot)
-    summary["shared"], notes = shared_by_splits(snapshot)
+    summary, _ = summary_and_skipped(pack)
+    summary["splits"] = {name: _summarize_split(pack.table(name)) for name in pack.split_names}
+    summary["shared"], notes = leaks(pack)
     summary["notes"] += notes
-    return summary | _bytes_beside_items(snapshot)
+    return summary | _bytes_beside_items(pack)
 
 
-def _bytes_beside_items(snapshot: Pack) -> dict[str, int]:
-    """A file counts as replaced once nothing in it is in use."""
-    manifest = snapshot.manifest
-    columns = [snapshot.items.info["positions"]] if snapshot.items.info else []
-    for name in manifest["splits"]:
-        revision = snapshot.split(name).revision
-        columns += revision["columns"].values()
-        columns += [revision["labels"]] if revision["labels"] else []
-        columns += [revision["subset"]["positions"]] if revision["subset"] else []
-    ids = files_in_use(snapshot.column_files, columns)
-    ids.update(Ref(*ref).file for ref in manifest.get("revisions", {}).values())
-    in_use = {*map(column_file_name, ids), *(part["file"] for part in manifest["splits"].values())}
-    item_files = {part["file"] for part in manifest["parts"]}
-    all_sizes = snapshot.folder.sizes() or _listed_sizes(snapshot)
-    sizes = {name: size for name, size in all_sizes.items() if is_added(name) and name not in item_files}
+def _bytes_beside_items(pack: Pack) -> dict[str, int]:
+    """A file counts as replaced once this version uses nothing in it."""
+    version, files, seen = pack.version, pack.column_files, set[Ref]()
+    ids = set[str | int](manifest.table_files(version)).difference(part["id"] for part in pack.parts)
+    for column in manifest.columns_of(version):
+        for page in visit_pages(files, column, seen):
+            ids.update([page.ref.file, *np.unique(page.cells["file"]).tolist()])
+    ids.update(ref.file for info in manifest.subsets_of(version) for ref in Subset.open(files, info).refs())
+    in_use = {manifest.current_name(pack.manifest, identity): identity for identity in ids}
+    try:
+        sizes = pack.folder.sizes()
+    except StorageError:  # reading needs no right to list
+        sizes = {name: pack.files.open(identity).size() for name, identity in in_use.items()}
+    for part in pack.parts:
+        sizes.pop(manifest.current_name(pack.manifest, part["id"]), None)
+    sizes = {name: size for name, size in sizes.items() if manifest.is_added(name)}
     return {
         "split_bytes": sum(size for name, size in sizes.items() if name in in_use),
         "replaced_bytes": sum(size for name, size in sizes.items() if name not in in_use),
     }
 
 
-def _listed_sizes(snapshot: Pack) -> dict[str, int]:
-    """Where the folder cannot be listed: those of the files that the manifest names."""
-    manifest = snapshot.manifest
-    sizes = {
-        part["file"]: snapshot.file(part).catalogue.source.size() for part in manifest["splits"].values()
-    }
-    return sizes | {column_file_name(file_id): size for file_id, size, _ in manifest.get("column_files", [])}
-
-
-def summary_and_skipped(snapshot: Pack) -> tuple[dict[str, Any], SkipList]:
+def summary_and_skipped(pack: Pack) -> tuple[dict[str, Any], SkipList]:
     """Both from one pass over the files, of which a pack may have more than stay open."""
-    totals, skipped = _Totals(), SkipList(has_appends=snapshot.has_appends())
-    row = end = 0  # the next row, and the number of the first item after this file
-    for file in snapshot.files:
+    totals, skipped = _Totals(), SkipList(has_appends=pack.has_appends())
+    start = 0
+    for part, file in zip(pack.parts, pack.part_files(), strict=True):
         skipped.add(file)
         totals.file_bytes += file.catalogue.source.size()
-        end += len(file.table("items"))
-        while row < len(snapshot) and snapshot.items.position(row) < end:
-            page = snapshot.page_from(row)
-            totals.add(page)
-            row += len(page)
-    return _summary(snapshot, totals, num_skipped=sum(1 for _ in skipped)), skipped
+        stop = start + part["items"]
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            numbers = np.arange(first, min(first + _ROWS_AT_ONCE, stop))
+            totals.add(pack.item_rows.take(numbers[pack.item_subset.has(numbers)]))
+        start = stop
+    return _summary(pack, totals, num_skipped=sum(1 for _ in skipped)), skipped
 
 
-def _summary(snapshot: Pack, totals: _Totals, num_skipped: int) -> dict[str, Any]:
+def _summary(pack: Pack, totals: _Totals, num_skipped: int) -> dict[str, Any]:
     images = totals.items_by_flag[Flag.IMAGE]
     return {
-        "path": str(snapshot.path),
-        "format": snapshot.manifest["format"],
-        "items": len(snapshot),
+        "path": str(pack.path),
+        "format": pack.manifest["format"],
+        "version": pack.version["number"],
+        "items": len(pack),
         "videos": totals.videos,
         "images": images,
-        "audio_files": len(snapshot) - totals.videos - images,
+        "audio_files": len(pack) - totals.videos - images,
         "with_audio": totals.items_by_flag[Flag.AUDIO],
         "transcoded": totals.items_by_flag[Flag.TRANSCODED],
         "frames": totals.frames,
@@ -131,19 +129,18 @@ def _summary(snapshot: Pack, totals: _Totals, num_skipped: int) -> dict[str, Any
         "bytes": totals.file_bytes,
         "codecs": dict(totals.items_by_codec.most_common()),
         "sizes": dict(totals.items_by_size.most_common()),
-        "classes": snapshot.manifest["classes"],
+        "classes": pack.classes,
         "labels": dict(sorted(totals.items_by_label.items())),
         "decodes_per_frame": totals.decodes_per_frame,
         "num_skipped": num_skipped,
-        "splits": {name: _summarize_split(snapshot, name) for name in snapshot.manifest["splits"]},
-        "notes": _item_notes(snapshot) + _notes(totals, snapshot.files[0].header["about"]["options"]),
+        "notes": _item_notes(pack) + _notes(totals, pack.about["options"]),
     }
 
 
-def _item_notes(snapshot: Pack) -> list[str]:
+def _item_notes(pack: Pack) -> list[str]:
     """What packing left out, replaced or guessed: each kind once."""
     by_sentence: dict[str, list[NoteTotal]] = {}
-    for file in snapshot.files:
+    for file in pack.part_files():
         for sentence, total in file.header["about"].get("notes", {}).items():
             by_sentence.setdefault(sentence, []).append(total)
     notes = []
@@ -174,6 +171,6 @@ def _notes(totals: _Totals, packing_options: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _summarize_split(snapshot: Pack, name: str) -> dict[str, Any]:
-    table = snapshot.split(name)
-    return {"rows": len(table), **table.about}
+def _summarize_split(table: Table) -> dict[str, Any]:
+    assert table.split
+    return {"rows": len(table), "classes": table.classes, "fields": table.fields, **table.split["about"]}

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Iterator
 from typing import Any, TypedDict
 
 import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
-from lmdbvid.format.blob import PagedArray, StoredArray
+from lmdbvid.format.blob import Blob, PagedArray, StoredArray
+from lmdbvid.format.file import StoredBlob
+from lmdbvid.format.schema import NO_ITEM
 from lmdbvid.media.audio.track import ROW as AUDIO_ROW
 from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.track import Track, TrackReader, extents
-
-from .pack import Pack
+from lmdbvid.text import to_bytes
 
 
 class ArrayEntry(TypedDict):
@@ -29,17 +34,12 @@ class ItemRecord(TypedDict):
 
 
 class StoredItem:
-    """An item's row and record, and the way to its tracks and arrays. It is immutable."""
+    """An item's record, and the way to its tracks and arrays. It is immutable."""
 
-    def __init__(self, snapshot: Pack, index: int) -> None:
-        self.snapshot, self.index = snapshot, index
-        self.blob = snapshot.blob(index)
-        self.record: ItemRecord = self.blob.record()
+    def __init__(self, blob: StoredBlob, number: int) -> None:
+        self.blob, self.number = blob, number
+        self.record: ItemRecord = blob.record()
         self.key = self.record["key"]
-        self.label = int(self.blob.row["label"])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StoredItem, (self.snapshot, self.index)
 
     def track(self, stream: str) -> TrackReader:
         identity = (self.blob.table.file.header["id"], self.blob.number, stream)
@@ -52,14 +52,57 @@ class StoredItem:
         entry = self.record["arrays"][name]
         return PagedArray(self.blob, entry["data"], np.dtype((entry["dtype"], tuple(entry["shape"]))))
 
+    def media_hash(self) -> str:
+        return media_hash(self.record, self.blob)
+
     def check_bytes(self) -> None:
         """Read all that the item holds, which raises if any of it has changed."""
-        packet_rows = [reader.table.whole()[: reader.track["packets"]] for reader in self.tracks().values()]
-        if audio := self.record["audio"]:
-            packet_rows.append(PagedArray(self.blob, audio["table"], AUDIO_ROW).whole())
-        for rows in packet_rows:
+        for rows in _packet_rows(self.record, self.blob):
             for _ in self.blob.read(extents(rows)):
                 pass
         for name in self.record["arrays"]:
             for _ in self.array(name).pieces():
                 pass
+
+
+class NoItem(StoredItem):
+    """What a row without media has. There is no stream in it, so nothing asks for its blob."""
+
+    def __init__(self) -> None:
+        self.number, self.key = NO_ITEM, ""
+        self.record = ItemRecord(key="", meta={}, streams={}, audio=None, arrays={})
+
+
+def key_fraction(key: str) -> float:
+    """In [0, 1). It never changes, and has nothing to do with the `--part` that a key falls in."""
+    first_53_bits = int.from_bytes(hashlib.sha256(to_bytes(key)).digest()[:8], "big") >> 11
+    return first_53_bits / (1 << 53)
+
+
+def media_hash(record: ItemRecord, blob: Blob) -> str:
+    """Equal for items with the same packets, of pictures and sound. The "m" keeps it from being a number.
+
+    Packets count by their checksums. One of those has too few bits, so a lone packet, as of a photo, is read.
+    """
+    digest = xxhash.xxh3_128(media_outline(record, blob))
+    for packets in _packet_rows(record, blob):
+        if len(packets) == 1:
+            digest.update(blob.read_one(extents(packets)[0]))
+    return f"m{digest.hexdigest()}"
+
+
+def media_outline(record: ItemRecord, blob: Blob) -> bytes:
+    """16 bytes that are equal wherever `media_hash` is, and seldom elsewhere. No packet is read."""
+    shown = [(track["frames"], track["orientation"]) for track in record["streams"].values()]
+    digest = xxhash.xxh3_128(repr(shown).encode())
+    for packets in _packet_rows(record, blob):
+        digest.update(len(packets).to_bytes(8, "little"))
+        digest.update(packets["size"].tobytes() + packets["checksum"].tobytes())
+    return digest.digest()
+
+
+def _packet_rows(record: ItemRecord, blob: Blob) -> Iterator[NDArray[np.void]]:
+    for track in record["streams"].values():
+        yield TrackReader(track, blob).packet_rows()
+    if audio := record["audio"]:
+        yield PagedArray(blob, audio["table"], AUDIO_ROW).whole()

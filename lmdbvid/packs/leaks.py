@@ -1,117 +1,134 @@
-"""What splits have in common, which is how training data leaks into validation."""
+"""What a split for training shares with one that is held out."""
 
 from __future__ import annotations
 
-import array
 import contextlib
 import itertools
-import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import DamagedPackError
-from lmdbvid.scratch import DiskList, sorted_on_disk
+from lmdbvid.format.schema import NO_ITEM
+from lmdbvid.lists.split_names import PURPOSE_WORD, TRAIN, purpose_of
+from lmdbvid.scratch import sorted_on_disk
 
-from .built_in import media_hash, media_outline
-from .item import StoredItem
-from .pack import Pack
-
-_BLOCK_ITEMS = 1 << 20  # every split's bits for this many are in memory together: 128 kB each
+from .item import media_outline
+from .pack import DEFAULT_SPLIT, Pack
+from .table import Table, item_at
 
 ItemMask = NDArray[np.bool_]  # by number
 
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # any large odd number
 
-class Shared(TypedDict):
-    splits: list[str]  # two
+
+class Leak(TypedDict):
+    splits: list[str]  # the one for training, and the one that is held out
     items: int  # that both have rows for
     identical_media: int  # distinct values of `media_hash` that both have, under one key or under several
 
 
-def shared_by_splits(snapshot: Pack) -> tuple[list[Shared], list[str]]:
-    """Each pair of splits that shares anything, and notes."""
-    names = list(snapshot.manifest["splits"])
-    if len(names) < 2:
+def leaks(pack: Pack, among: Collection[str] | None = None) -> tuple[list[Leak], list[str]]:
+    """Each pair that shares anything, and notes. `among` leaves out the pairs without one of those splits."""
+    pairs = [pair for pair in _pairs(pack) if among is None or not set(pair).isdisjoint(among)]
+    if not pairs:
         return [], []
-    items, media = _Overlaps(), _Overlaps()
-    is_in_a_split = np.zeros(snapshot.items.num_stored, bool)
-    for name in names:
-        mask = _items_of(snapshot, name)
-        items.add(mask)
-        is_in_a_split |= mask
-    copies = _Copies(snapshot, is_in_a_split)
-    for mask in items.masks():
-        media.add(copies.as_originals(mask))
-    pairs = zip(itertools.combinations(names, 2), items.counts(), media.counts(), strict=True)
-    shared = [
-        Shared(splits=list(pair), items=num_items, identical_media=num_media)
-        for pair, num_items, num_media in pairs
-        if num_media
-    ]
+    is_used = np.zeros(len(pack.item_rows), bool)
+    for name in {name for pair in pairs for name in pair}:
+        is_used |= items_used(pack.table(name))
+    copies, found = Copies(pack, is_used), []
+    for pair in pairs:
+        one, other = (items_used(pack.table(name)) for name in pair)
+        num_items = int(np.count_nonzero(one & other))
+        if num_media := int(np.count_nonzero(copies.as_originals(one) & copies.as_originals(other))):
+            found.append(Leak(splits=list(pair), items=num_items, identical_media=num_media))
     note = f"{copies.num_damaged:,} damaged items could not be compared; `lmdbvid verify` lists them."
-    return shared, [note] if copies.num_damaged else []
+    return found, [note] if copies.num_damaged else []
 
 
-def _items_of(snapshot: Pack, name: str) -> ItemMask:
-    mask, split = np.zeros(snapshot.items.num_stored, bool), snapshot.split(name)
-    for positions in split.subset.batches():
-        mask[split.stored.take(positions)["item"]] = True
+def leak_notes(pack: Pack, among: Collection[str]) -> list[str]:
+    found, _ = leaks(pack, among)
+    return [
+        "The splits {!r} and {!r} leak: they share ".format(*leak["splits"])
+        + f"{leak['items']:,} items, and {leak['identical_media']:,} identical media under any key. "
+        "Divide the rows by `media_hash`."
+        for leak in found
+    ]
+
+
+def _pairs(pack: Pack) -> Iterator[tuple[str, str]]:
+    """The split "fold1_val" is held out from "fold1_train" if there is one, and else from all that train."""
+    splits = pack.version["splits"]
+    training = [name for name in splits if purpose_of(name) == TRAIN]
+    by_rest: dict[str, list[str]] = {}
+    for name in training:
+        by_rest.setdefault(PURPOSE_WORD.sub("", name), []).append(name)
+    for name, split in splits.items():
+        if purpose_of(name) in (None, TRAIN):
+            continue
+        partners = by_rest.get(PURPOSE_WORD.sub("", name), training)
+        if not training and DEFAULT_SPLIT in splits and splits[DEFAULT_SPLIT]["table"] != split["table"]:
+            partners = [DEFAULT_SPLIT]  # which datasets read, and this was not selected from
+        yield from ((partner, name) for partner in partners)
+
+
+def items_used(table: Table) -> ItemMask:
+    """As any medium of its rows."""
+    rows, mask = table.rows, np.zeros(len(table.pack.item_rows), bool)
+    for positions in table.subset.batches():
+        items = rows.items_of(positions)
+        mask[items[items != NO_ITEM]] = True
+    if len(table.media_columns) > 1 or any(table.media_columns.values()):
+        for segment, start in zip(rows.segments, rows.starts, strict=False):
+            items, places = segment.uses().T
+            mask[items[table.subset.has(start + places)]] = True
     return mask
 
 
-class _Overlaps:
-    """Sets of items, kept on disk as bits, and the size of each pair's intersection."""
-
-    def __init__(self) -> None:
-        self._spill: DiskList[bytes] = DiskList()
-        self._offsets: list[list[int]] = []  # by set, and by block
-
-    def add(self, mask: ItemMask) -> None:
-        blocks = (mask[start : start + _BLOCK_ITEMS] for start in range(0, len(mask), _BLOCK_ITEMS))
-        self._offsets.append([self._spill.append(np.packbits(block).tobytes()) for block in blocks])
-
-    def masks(self) -> Iterator[ItemMask]:
-        """Each is filled up to a multiple of 8."""
-        for offsets in self._offsets:
-            bits = b"".join(map(self._spill.read_at, offsets))
-            yield np.unpackbits(np.frombuffer(bits, np.uint8)).view(bool)
-
-    def counts(self) -> list[int]:
-        """For each pair of sets, in the order of `itertools.combinations`."""
-        counts = np.zeros(math.comb(len(self._offsets), 2), np.int64)
-        for offsets in zip(*self._offsets, strict=True):
-            sets = [int.from_bytes(self._spill.read_at(offset)) for offset in offsets]
-            counts += [(a & b).bit_count() for a, b in itertools.combinations(sets, 2)]
-        return list(counts.tolist())
+def shapes_of(pack: Pack, numbers: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """From the index alone, a number that is equal for items with the same media, and seldom elsewhere."""
+    rows = pack.item_rows.take(numbers)
+    shapes: NDArray[np.uint64] = rows["size"] - rows["record"]
+    for name in ("num_frames", "height", "width"):
+        shapes = shapes * _MIX + rows[name]
+    return shapes
 
 
-class _Copies:
-    """The items whose media an earlier item has too. Packets are read only where outlines are equal."""
+class Copies:
+    """The items whose media an earlier item has too. Each step reads more, of fewer items."""
 
-    def __init__(self, snapshot: Pack, wanted: ItemMask) -> None:
-        self._snapshot, self.num_damaged = snapshot, 0
-        copies, originals = array.array("q"), array.array("q")
+    def __init__(self, pack: Pack, wanted: ItemMask) -> None:
+        self._pack, self.num_damaged = pack, 0
+        pairs = itertools.chain.from_iterable(self._copies(wanted))
+        self._numbers, self._originals = np.fromiter(pairs, np.int64).reshape(-1, 2).T
+
+    def _copies(self, wanted: ItemMask) -> Iterator[tuple[int, int]]:
         for _, alike in itertools.groupby(sorted_on_disk(self._outlines(wanted)), operator.itemgetter(0)):
             first_two = list(itertools.islice(alike, 2))
             if len(first_two) == 1:
                 continue
             first_with_hash: dict[str, int] = {}
-            for _, item in itertools.chain(first_two, alike):
+            for _, number in itertools.chain(first_two, alike):
                 with self._counting_damage():
-                    original = first_with_hash.setdefault(media_hash(StoredItem(snapshot, item)), item)
-                    if original != item:
-                        copies.append(item)
-                        originals.append(original)
-        self._copies, self._originals = np.asarray(copies), np.asarray(originals)
+                    original = first_with_hash.setdefault(item_at(self._pack, number).media_hash(), number)
+                    if original != number:
+                        yield number, original
 
     def _outlines(self, wanted: ItemMask) -> Iterator[tuple[bytes, int]]:
-        for items in self._snapshot.items.batches():
-            for item in items[wanted[items]].tolist():
+        def batches() -> Iterator[NDArray[np.int64]]:
+            return (numbers[wanted[numbers]] for numbers in self._pack.item_subset.batches())
+
+        shapes = np.concatenate([np.empty(0, np.uint64), *(shapes_of(self._pack, n) for n in batches())])
+        shapes.sort()
+        repeated = np.unique(shapes[1:][shapes[1:] == shapes[:-1]])
+        for numbers in batches():
+            for number in numbers[np.isin(shapes_of(self._pack, numbers), repeated)].tolist():
                 with self._counting_damage():
-                    yield media_outline(StoredItem(self._snapshot, item)), item
+                    item = item_at(self._pack, number)
+                    yield media_outline(item.record, item.blob), number
 
     @contextlib.contextmanager
     def _counting_damage(self) -> Iterator[None]:
@@ -122,6 +139,6 @@ class _Copies:
 
     def as_originals(self, mask: ItemMask) -> ItemMask:
         """With the first item that has the same media in the place of each copy."""
-        mask[self._originals[mask[self._copies]]] = True
-        mask[self._copies] = False
+        mask[self._originals[mask[self._numbers]]] = True
+        mask[self._numbers] = False
         return mask

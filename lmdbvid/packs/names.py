@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from lmdbvid.errors import InputError
+from lmdbvid.lists.columns import normal
 from lmdbvid.lists.row import BUILT_IN, CLASH_PREFIX
 
-from .batch import Source
+from .batch import VALUE_BATCH_ROWS
 from .cell_types import as_unicode
+from .table import LABELS, Table
 
-CLASS_NAME = "class_name"  # a column only for those who name it, and only if no field has that name
+CLASS_NAME = "class_name"  # like LABELS, a column for those who name it, unless a field has that name
 _NAMES_SHOWN = 60
 
 
 class TableColumn(NamedTuple):
     name: str
     field: str | None = None  # None for one of ours
+
+    @property
+    def built_in(self) -> str:
+        """Its name, however the user spelled it."""
+        return normal(self.name)
 
 
 class ColumnNames:
@@ -27,33 +34,46 @@ class ColumnNames:
     In an older pack only the items' records tell the names in `meta`, so those are looked at last.
     """
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._listed = _with_fields([TableColumn(name) for name in BUILT_IN], source.listed_fields)
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._listed = _with_fields([TableColumn(name) for name in BUILT_IN], table.fields)
 
     @cached_property
     def default(self) -> list[TableColumn]:
-        listed = set(self._source.listed_fields)
-        return _with_fields(self._listed, [name for name in self._source.meta_names() if name not in listed])
+        listed = set(self._table.fields)
+        return _with_fields(self._listed, [name for name in self._item_fields() if name not in listed])
+
+    def _item_fields(self) -> list[str]:
+        """Of all the pack's items, so that its splits agree on their columns."""
+        items = self._table.pack.items
+        names = items.rows.meta_names
+        if names is None:
+            metas = (items.rows.records(numbers) for numbers in items.subset.batches(VALUE_BATCH_ROWS))
+            names = {name for batch in metas for meta in batch for name in meta}
+        return sorted(name for name in {*names, *items.fields} if isinstance(name, str))
 
     def find(self, name: str) -> TableColumn | None:
-        """In any case."""
-        return next((column for column in self._all() if column.name.lower() == name.lower()), None)
+        """In any case, or else by any name that a list's column is read as: "CLIP Score" is "clip_score"."""
+        for spelling in (str.lower, normal):
+            for column in self._all():
+                if spelling(column.name) == spelling(name):
+                    return column._replace(name=name)
+        return None
 
-    def field_spelled(self, name: str, spelling: Callable[[str], str]) -> str | None:
-        """The field whose column has this name, once `spelling` has changed it as a list's reader does."""
-        return next((column.field for column in self._all() if spelling(column.name) == name), None)
+    def has_field(self, name: str) -> bool:
+        """Of exactly this name."""
+        return any(column.field == name for column in self._all())
 
     def _all(self) -> Iterator[TableColumn]:
         yield from self._listed
         yield from self.default
-        yield TableColumn(CLASS_NAME)
+        yield from (TableColumn(CLASS_NAME), TableColumn(LABELS))
 
     def require(self, name: str) -> TableColumn:
         column = self.find(name) if isinstance(name, str) else None
         if column is None:
-            raise InputError(f"{self._source.title} has no column {name!r}. {self.describe()}")
-        return column._replace(name=name)
+            raise InputError(f"{self._table.title} has no column {name!r}. {self.describe()}")
+        return column
 
     def describe(self) -> str:
         names = list(dict.fromkeys(column.name for column in self._all()))
@@ -68,7 +88,7 @@ class ColumnNames:
             f"The field {column.field!r} is the column {column.name!r}, since another column has its name."
             for column in dict.fromkeys([*self._listed, *used])
             if column.field is not None
-            and column.name.lower() != as_unicode(column.field).lower()
+            and normal(column.name) != normal(as_unicode(column.field))
             and names & {column.name.lower(), column.field.lower()}
         ]
 

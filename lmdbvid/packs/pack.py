@@ -1,299 +1,332 @@
-"""A pack as it was when it was opened."""
+"""One version of a pack."""
 
 from __future__ import annotations
 
-import bisect
-import copy
+import functools
 import itertools
-import os
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+import numbers
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.compat import batched
-from lmdbvid.errors import PackError, UnknownKeyError
-from lmdbvid.format.blob import checksum
-from lmdbvid.format.columns import ColumnFiles, Ref
-from lmdbvid.format.file import Catalogue, PackFile, StoredBlob, StoredTable
-from lmdbvid.format.manifest import Manifest, Part, load, new, part_of_splits
-from lmdbvid.format.paging import walk_pages
-from lmdbvid.format.schema import loads
-from lmdbvid.format.subset import Subset, SubsetInfo
-from lmdbvid.io.folder import Folder
+from lmdbvid.compat import batched, cached_property
+from lmdbvid.errors import InputError, PackError, UnknownKeyError
+from lmdbvid.format import manifest as manifests
+from lmdbvid.format.columns import ColumnFiles
+from lmdbvid.format.file import PackFile
+from lmdbvid.format.loading import load
+from lmdbvid.format.manifest import ITEMS, Manifest, Part, SegmentInfo, Version
+from lmdbvid.format.schema import ITEMS_TABLE
+from lmdbvid.format.segment import Segment
+from lmdbvid.format.subset import Subset
+from lmdbvid.io.folder import ByteSource, Folder
 from lmdbvid.io.local import LocalFolder
-from lmdbvid.io.locations import Location, open_folder
+from lmdbvid.scratch import DiskSet
 from lmdbvid.text import to_bytes
 
+from .rows import Rows
 from .skipped import SkipList
-from .table import SplitTable, unchanged
+from .table import Table
 
-DEFAULT_SPLIT = "default"
-REMOVED_TABLE = "removed"  # in a merged file: the keys of the items whose bytes it left out
+DEFAULT_SPLIT, ITEMS_SPLIT = "default", "items"
 _KEYS_PER_LOOKUP = 4096
 
 
+class Tombstone(NamedTuple):
+    """A key that was removed, and stays out."""
+
+    key: str
+    media_hash: str | None = None  # if it was erased: identical media stay out too
+
+
 class _Pin(NamedTuple):
-    """What finds a snapshot again in another process, in a few bytes at any size.
+    """What finds a version again in another process, in a few bytes at any size."""
 
-    Files and classes are only ever appended, so their counts are enough.
-    """
-
-    num_parts: int
-    parts_digest: int
-    num_classes: int
-    split_files: dict[str, str]  # their ids, by the split's name
-    num_column_files: int
-    revisions: dict[str, list[int]]
-    kept_items: SubsetInfo | None
+    number: int
+    latest_number: int  # whose removals it knows of
+    latest_id: str
 
 
 class Pack:
-    """The items of a pack, and its splits.
+    """It is immutable, and holds nothing per item.
 
-    An item's *number* counts across the pack's files, removed items included, and never changes. Its *row*
-    counts as users do, without those. `items` maps one to the other.
+    An item's *number* is its position in the table `items`. It counts removed items too, and never changes.
     """
 
-    def __init__(self, location: Location) -> None:
-        self.folder = open_folder(location)
-        self.manifest = load(self.folder)
-        parts = self.manifest["parts"]
-        splits = {name: part["id"] for name, part in self.manifest["splits"].items()}
-        self._pin = _Pin(
-            num_parts=len(parts),
-            parts_digest=_digest(parts),
-            num_classes=len(self.manifest["classes"]),
-            split_files=splits,
-            num_column_files=len(self.manifest.get("column_files", [])),
-            revisions=self.manifest.get("revisions", {}),
-            kept_items=self.manifest.get("kept_items"),
-        )
+    def __init__(
+        self, folder: Folder, manifest: Manifest, number: int | None = None, drafts: Mapping[str, Path] = {}
+    ) -> None:
+        """`number` is that of an earlier version. `drafts` are files that are not published yet, by name."""
+        latest = manifest["version"]
+        self.folder, self.manifest, self._drafts = folder, manifest, drafts
+        self._pin = _Pin(number or latest["number"], latest["number"], latest["id"])
 
     @classmethod
-    def of_parts(cls, parts: list[Part], *, after: Pack | None = None, folder: Folder | None = None) -> Pack:
-        """Sealed files as they will be once published, `after` a pack's own.
+    def open(cls, folder: Folder, version: int | str | None = None) -> Pack:
+        """As it is now, or at a version's number or tag."""
+        latest = cls(folder, load(folder))
+        return latest if version is None else cls(folder, latest.manifest, latest.number_of(version))
 
-        Each has its whole path, or else its name in `folder`.
-        """
-        self = cls.__new__(cls)
-        earlier = after.located_parts() if after is not None else []
-        self.folder = folder or LocalFolder(Path(parts[-1]["file"]).parent)
-        self.manifest = new("", [], earlier + parts, {})
-        self.files = [*after.files] if after is not None else []
-        for part in parts:
-            if os.path.isabs(part["file"]):
-                self.files.append(PackFile(Catalogue.of_local_file(part["file"], part["id"])))
-            else:
-                self.files.append(self.file(part))
-        if after is not None:
-            self.items = Subset(after.column_files, after.items.info, self._starts[-1])
-        return self
+    def __getstate__(self) -> dict[str, Any]:
+        return {"folder": self.folder, "_pin": self._pin, "_drafts": {}}
 
-    def with_splits(self, splits: dict[str, Part]) -> Pack:
-        """The pack as it will be once these new splits are published. Their files have whole paths."""
-        after = copy.copy(self)
-        after.manifest = self.manifest | {"splits": self.manifest["splits"] | splits}
-        after._files_by_id = {  # noqa: SLF001 (it is still being made)
-            part["id"]: PackFile(Catalogue.of_local_file(part["file"], part["id"]))
-            for part in splits.values()
-        }
-        return after
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pack) and (self.path, self._pin) == (other.path, other._pin)
 
-    def located_parts(self) -> list[Part]:
-        return [
-            part | {"file": file.path} for part, file in zip(self.manifest["parts"], self.files, strict=True)
-        ]
+    def __hash__(self) -> int:
+        return hash(self._pin)
 
     @property
     def path(self) -> Path | str:
         """A URL is text."""
         return self.folder.path
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"folder": self.folder, "_pin": self._pin}
+    # Versions
 
     @cached_property
     def manifest(self) -> Manifest:
-        """In another process: the pack's manifest of today, less what has been added since."""
-        pin, now = self._pin, load(self.folder)
-        now["parts"], now["classes"] = now["parts"][: pin.num_parts], now["classes"][: pin.num_classes]
-        if _digest(now["parts"]) != pin.parts_digest:
+        """In another process, it is today's, which still leads to this version."""
+        return load(self.folder)
+
+    @cached_property
+    def _latest(self) -> Version:
+        """The latest version that there was when this was opened."""
+        latest = self.manifest["version"]
+        if latest["number"] >= self._pin.latest_number:
+            latest = manifests.version_numbered(self.column_files, latest, self._pin.latest_number)
+        if latest["id"] != self._pin.latest_id:
             raise PackError(f"{self.path} was replaced after it was opened. Open the pack again.")
-        by_id = {part["id"]: part for part in now["parts"]}
-        now["splits"] = {
-            name: by_id.get(file_id) or part_of_splits(file_id) for name, file_id in pin.split_files.items()
-        }
-        now["column_files"] = now.get("column_files", [])[: pin.num_column_files]
-        now["revisions"] = pin.revisions
-        now.pop("kept_items", None)
-        if pin.kept_items:
-            now["kept_items"] = pin.kept_items
-        return now
+        return latest
 
     @cached_property
+    def version(self) -> Version:
+        return manifests.version_numbered(self.column_files, self._latest, self._pin.number)
+
+    @property
+    def is_latest(self) -> bool:
+        return self._pin.number == self._pin.latest_number
+
+    def latest(self) -> Pack:
+        return self if self.is_latest else Pack(self.folder, self.manifest)
+
+    def number_of(self, version: int | str | None) -> int:
+        """From a version's number or tag. None is the latest."""
+        latest, tags = self.manifest["version"]["number"], self.manifest["tags"]
+        number: Any = latest if version is None else version
+        if isinstance(version, str):
+            number = int(version) if version.isdecimal() else tags.get(version)
+        if (
+            isinstance(number, bool)
+            or not isinstance(number, numbers.Integral)
+            or not 1 <= int(number) <= latest
+        ):
+            known = f"1 to {latest}" + (f" and the tags {list(tags)}" if tags else "")
+            raise InputError(
+                f"{self.path} has no version {version!r}, only {known}. `lmdbvid log` lists them."
+            )
+        return int(number)
+
+    def history(self) -> Iterator[Version]:
+        """From this version back to the first."""
+        return manifests.history(self.column_files, self.version)
+
+    @cached_property
+    def removed_since(self) -> NDArray[np.int64]:
+        """The items of this version that a later one has removed. They are gone from this one too."""
+        gone = [np.empty(0, np.int64)]
+        if self.version["removals"] != self._latest["removals"]:
+            then, now = (Subset.open(self.column_files, at["items"]) for at in (self.version, self._latest))
+            gone += [numbers[~now.has(numbers)] for numbers in then.batches()]
+        return np.concatenate(gone)
+
+    # Files
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return self.manifest["parts"][: self.version["num_parts"]]
+
+    @cached_property
+    def files(self) -> PackFiles:
+        return PackFiles(self.folder, self.manifest, self._drafts)
+
+    @property
     def column_files(self) -> ColumnFiles:
-        return ColumnFiles(self.folder)
+        return self.files.columns
+
+    def file_names(self) -> set[str]:
+        """Of all versions."""
+        ids = manifests.Files.of(self.manifest, self.column_files).ids
+        return {manifests.current_name(self.manifest, identity) for identity in ids}
+
+    def part_files(self) -> Iterator[PackFile]:
+        return (self.files.lmdb(part["id"]) for part in self.parts)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """How it was packed."""
+        return next(self.part_files()).header["about"]
+
+    # Tables
 
     @cached_property
-    def items(self) -> Subset:
-        return Subset(self.column_files, self.manifest.get("kept_items"), self._starts[-1])
+    def classes(self) -> list[str]:
+        return self.manifest["classes"][: self.version["num_classes"]]
+
+    @property
+    def split_names(self) -> list[str]:
+        return list(self.version["splits"])
+
+    def rows(self, key: str) -> Rows:
+        """All stored rows of one of the version's tables."""
+        if key == ITEMS:
+            return self.item_rows
+        state = self.version["tables"][key]
+        return Rows(
+            [self.files.segment(SegmentInfo(*info)) for info in state["segments"]], self.column_files, state
+        )
 
     @cached_property
-    def files(self) -> list[PackFile]:
-        return [self.file(part) for part in self.manifest["parts"]]
+    def item_rows(self) -> Rows:
+        segments, start = [], 0
+        for part in self.parts:
+            if part["items"]:
+                info = SegmentInfo(part["id"], ITEMS_TABLE, part["items"])
+                segments.append(self.files.segment(info, part.get("first_row_id", start)))
+            start += part["items"]
+        return Rows(segments, self.column_files, self.version["tables"][ITEMS])
 
     @cached_property
-    def _item_tables(self) -> list[StoredTable]:
-        return [file.table("items") for file in self.files]
+    def item_subset(self) -> Subset:
+        subset = Subset.open(self.column_files, self.version["items"])
+        return subset.changed([self.removed_since], False) if len(self.removed_since) else subset
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        """The number of each file's first item, and then the number of items."""
-        return [0, *itertools.accumulate(part["items"] for part in self.manifest["parts"])]
+    @property
+    def items(self) -> Table:
+        return Table(self, None)
 
-    @cached_property
-    def _files_by_id(self) -> dict[str, PackFile]:
-        return {}
+    def table(self, name: str = DEFAULT_SPLIT) -> Table:
+        """A split. Unless the pack has splits of those names, "default" and "items" are every item."""
+        if name in self.version["splits"]:
+            return Table(self, name)
+        if name in (DEFAULT_SPLIT, ITEMS_SPLIT):
+            return self.items
+        raise UnknownKeyError(
+            f"{self.path} has no split {name!r}, only {self.split_names}. `lmdbvid annotate` adds one."
+        )
 
-    def file(self, part: Part) -> PackFile:
-        """One object for each file, so that a header which lists many splits is not read again for each."""
-        if part["id"] not in self._files_by_id:
-            catalogue = Catalogue(self.folder, os.path.basename(part["file"]), part["id"])
-            self._files_by_id[part["id"]] = PackFile(catalogue)
-        return self._files_by_id[part["id"]]
+    def class_lists(self) -> list[list[str]]:
+        """Each split's class names, and the pack's."""
+        return [*(self.table(name).classes for name in self.split_names), self.classes]
+
+    # Items
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.item_subset)
 
     def has_videos(self) -> bool:
-        ever_had = any(part["videos"] for part in self.manifest["parts"])
-        if ever_had and self.items.info:
-            return any(page["fps"].any() for page in self.pages())
+        ever_had = any(part["videos"] for part in self.parts)
+        if ever_had and not self.item_subset.is_whole:
+            return any(page["fps"].any() for page in self.items.pages())
         return ever_had
 
-    def _locate(self, number: int) -> tuple[StoredTable, int]:
-        """The table that holds an item, and its row there."""
-        part = bisect.bisect_right(self._starts, number) - 1
-        return self._item_tables[part], number - self._starts[part]
-
     def key_of(self, number: int) -> str:
-        table, number = self._locate(number)
-        return table.file.catalogue.key_of(number)
+        segment, place = self.item_rows.locate(number)
+        return segment.stored.file.catalogue.key_of(place)
 
-    def blob(self, number: int) -> StoredBlob:
-        table, number = self._locate(number)
-        return table.blob(number)
+    def stored_numbers(self, key: str) -> Iterator[int]:
+        """Of all that was ever stored under a key. At most one of those is an item now."""
+        try:
+            raw = to_bytes(key)
+        except UnicodeError:
+            return
+        for start, low, high, file_id in self._key_ranges:
+            place = self.files.lmdb(file_id).catalogue.find(key) if low <= raw <= high else None
+            if place is not None:
+                yield start + place
+
+    @cached_property
+    def _key_ranges(self) -> list[tuple[int, bytes, bytes, str]]:
+        ranges, start = [], 0
+        for part in self.parts:
+            if part["items"]:
+                low, high = map(to_bytes, part["key_range"])
+                ranges.append((start, low, high, part["id"]))
+            start += part["items"]
+        return ranges
 
     def find(self, key: str) -> int | None:
-        """The number of the item with this key, unless it was removed."""
-        number = self._find_stored(key)
-        return None if number is None or self.items.row(number) is None else number
+        """The number of the item with this key."""
+        subset = self.item_subset
+        return next((number for number in self.stored_numbers(key) if subset.row(number) is not None), None)
 
     def find_many(self, keys: Iterable[str]) -> Iterator[tuple[str, int | None]]:
         """Each key, with what `find` gives for it."""
         for batch in batched(keys, _KEYS_PER_LOOKUP):
-            numbers = [self._find_stored(key) for key in batch]
-            rows = self.items.rows(np.array([-1 if number is None else number for number in numbers]))
-            for key, number, row in zip(batch, numbers, rows.tolist(), strict=True):
-                yield key, number if row >= 0 else None
-
-    def _find_stored(self, key: str) -> int | None:
-        """The last item with this key. Any earlier one was removed, or the last could not have been added."""
-        try:
-            raw = to_bytes(key)
-        except UnicodeError:
-            return None
-        found = None
-        for start, part, file in zip(self._starts, self.manifest["parts"], self.files, strict=False):
-            low, high = part["key_range"] or ["", ""]
-            number = file.catalogue.find(key) if to_bytes(low) <= raw <= to_bytes(high) else None
-            if number is not None:
-                found = start + number
-                if not self.items.info:
-                    break
-        return found
+            stored = [(key, number) for key in batch for number in self.stored_numbers(key)]
+            is_item = self.item_subset.has(np.array([number for _, number in stored], np.int64))
+            found = dict(pair for pair, keep in zip(stored, is_item.tolist(), strict=True) if keep)
+            yield from ((key, found.get(key)) for key in batch)
 
     def keys(self) -> Iterator[str]:
         return (key for _, key in self.numbered_keys())
 
     def numbered_keys(self) -> Iterator[tuple[int, str]]:
-        kept = self.items.each_position()
+        kept = iter(self.item_subset)
         wanted = next(kept, None)
-        for number, key in enumerate(self.stored_keys()):
+        for number, key in enumerate(key for file in self.part_files() for key in file.catalogue.keys()):
             if number == wanted:
                 yield number, key
                 wanted = next(kept, None)
 
-    def stored_keys(self) -> Iterator[str]:
-        """By number, and so with those of removed items."""
-        for file in self.files:
-            yield from file.catalogue.keys()
+    def keys_ever(self) -> Iterator[str]:
+        """With the removed ones, so that a path that means one of those is not given to another file."""
+        yield from self.keys()
+        yield from filter(DiskSet().add, (tombstone.key for tombstone in self.tombstones()))
 
-    def removed_keys(self) -> Iterator[str]:
-        """Those that were removed, before a merge or since, and not packed again. One may come twice."""
-        return (key for key, number in self.find_many(self._ever_removed_keys()) if number is None)
-
-    def _ever_removed_keys(self) -> Iterator[str]:
-        merged = self.files[0]  # whatever else a merged pack has was added later
-        if REMOVED_TABLE in merged.header["tables"]:
-            yield from merged.table(REMOVED_TABLE).records()
-        yield from map(self.key_of, self.items.left_out())
-
-    def pages(self) -> Iterator[NDArray[np.void]]:
-        return walk_pages(self.page_from, len(self))
-
-    def page_from(self, row: int) -> NDArray[np.void]:
-        """The columns of the item in this row, and of those after it on its page."""
-        _, page = self.items.page_from(row, self._stored_page_from)
-        return page
-
-    def _stored_page_from(self, number: int) -> NDArray[np.void]:
-        table, number = self._locate(number)
-        return table.page_from(number)
+    def tombstones(self) -> Iterator[Tombstone]:
+        """The keys that were removed, before a merge or since, and not packed again. One may come twice."""
+        pack = self.latest()
+        tables = (pack.files.lmdb(file_id).table(name) for file_id, name in pack.manifest["tombstones"])
+        records = (record for table in tables for record in table.records())
+        ever = itertools.chain(
+            (Tombstone(record) if isinstance(record, str) else Tombstone(*record) for record in records),
+            (Tombstone(pack.key_of(number)) for number in pack.item_subset.left_out()),
+        )
+        for batch in batched(ever, _KEYS_PER_LOOKUP):
+            found = pack.find_many(tombstone.key for tombstone in batch)
+            yield from (one for one, (_, number) in zip(batch, found, strict=True) if number is None)
 
     def skipped(self) -> Iterator[tuple[str, str]]:
         """Each key that could not be packed, with the reason."""
         skipped = SkipList(has_appends=self.has_appends())
-        for file in self.files:
+        for file in self.part_files():
             skipped.add(file)
         yield from skipped
 
     def has_appends(self) -> bool:
-        return bool(self.files[-1].header["about"].get("appended"))
-
-    def split(self, name: str) -> SplitTable:
-        splits = self.manifest["splits"]
-        if name not in splits:
-            raise UnknownKeyError(
-                f"{self.path} has no split {name!r}, only {list(splits)}. `lmdbvid annotate` adds one."
-            )
-        file, ref = self.file(splits[name]), self.manifest.get("revisions", {}).get(name)
-        revision = loads(self.column_files.read(Ref(*ref))) if ref else unchanged(file, name)
-        return SplitTable(file, self.column_files, revision)
-
-    def next_row_id(self, split: str) -> int:
-        """The lowest id that a split of this name has never had."""
-        if split in self.manifest["splits"]:
-            return self.split(split).revision["next_row_id"]
-        return self.dropped_row_ids().get(split, 0)
-
-    def dropped_row_ids(self) -> dict[str, int]:
-        """The `next_row_id` that each split had when it was last dropped, before a merge or since."""
-        before_merge: dict[str, int] = self.files[0].header["about"].get("next_row_ids", {})
-        return before_merge | self.manifest.get("next_row_ids", {})
-
-    def split_classes(self) -> dict[str, list[str]]:
-        """Each split's class names."""
-        return {name: self.split(name).about["classes"] for name in self.manifest["splits"]}
-
-    def class_lists(self) -> list[list[str]]:
-        """The pack's class names, and each split's."""
-        return [*self.split_classes().values(), self.manifest["classes"]]
+        return bool(self.files.lmdb(self.parts[-1]["id"]).header["about"].get("appended"))
 
 
-def _digest(parts: list[Part]) -> int:
-    return checksum("".join(part["id"] for part in parts).encode())
+class PackFiles:
+    """A pack's files, by their ids. Each opens at first use."""
+
+    def __init__(self, folder: Folder, manifest: Manifest, drafts: Mapping[str, Path]) -> None:
+        def locate(identity: str | int) -> tuple[Folder, str]:
+            name = manifests.current_name(manifest, identity)
+            draft = drafts.get(name)
+            return (LocalFolder(draft.parent), draft.name) if draft else (folder, name)
+
+        def open_bytes(identity: str | int) -> ByteSource:
+            place, name = locate(identity)
+            return place.open(name)
+
+        # Closures, and not methods: a cycle would keep files open until the next collection.
+        self.open = open_bytes
+        self.lmdb = functools.cache(lambda identity: PackFile.open(*locate(identity), identity))
+        self.columns = ColumnFiles(open_bytes)
+
+    def segment(self, info: SegmentInfo, first_row_id: int | None = None) -> Segment:
+        return Segment(lambda: self.lmdb(info.file).table(info.table), info.rows, first_row_id)

@@ -8,17 +8,16 @@ import pyarrow as pa
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
+from lmdbvid.format.subset import Subset
 
 from .arrow import ArrowRows
-from .batch import Mask, Source
 from .names import ColumnNames
-from .rows import RowTable
+from .table import Table
 
 
 class Query:
-    def __init__(self, rows: RowTable, columns: Sequence[str] | None, where: str | None) -> None:
-        source = Source(rows)
-        names = ColumnNames(source)
+    def __init__(self, table: Table, columns: Sequence[str] | None, where: str | None) -> None:
+        names = ColumnNames(table)
         if columns is None:
             chosen = names.default
         else:
@@ -26,13 +25,13 @@ class Query:
         if not chosen:
             raise InputError(f"columns is empty. Name some, or leave it out for all. {names.describe()}")
         self._notes = names.notes(chosen)
-        self._keep: Mask | None = None
+        self._keep: Subset | None = None
         if where is not None:
             from .condition import matching_rows  # only a condition needs DuckDB
 
-            self._keep, notes = matching_rows(source, names, where)
+            self._keep, notes = matching_rows(table, names, where)
             self._notes += notes
-        self._rows = ArrowRows(source, chosen)
+        self._rows = ArrowRows(table, chosen)
         self.schema = self._rows.schema
 
     def batches(self) -> Iterator[pa.RecordBatch]:

@@ -1,273 +1,270 @@
-"""A split: the table that its list was written as, and all that has changed since."""
+"""The items, or a split: a view of some of a table's rows. A row without a field has its item's."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.compat import cached_property
-from lmdbvid.format.columns import CellKind, Column, ColumnFiles, ColumnInfo, value_of, values_of
-from lmdbvid.format.file import PackFile, StoredTable
-from lmdbvid.format.manifest import SPLIT_PREFIX, UNMATCHED_PREFIX
+from lmdbvid.format.columns import ArrayRef, ColumnArray
+from lmdbvid.format.manifest import ITEMS, SplitState
 from lmdbvid.format.paging import walk_pages
-from lmdbvid.format.subset import Subset, SubsetInfo
+from lmdbvid.format.schema import MEDIA_KEY, NO_ITEM
+from lmdbvid.format.subset import Positions, Subset
 
-Positions = NDArray[np.int64]
-Numbers = np.ma.MaskedArray[Any, np.dtype[Any]]
+from .item import NoItem, StoredItem, key_fraction
+from .rows import ABSENT, Rows
 
-ABSENT: Any = object()  # what a row has for a field that it lacks; None is a value that was given
-_NUMBER_TYPES = {CellKind.BOOL: np.bool_, CellKind.INT: np.int64, CellKind.FLOAT: np.float64}
+if TYPE_CHECKING:
+    from .pack import Pack
 
+Media = dict[str, int | list[int] | None]  # items' numbers, by column
 
-class About(TypedDict):
-    classes: list[str]
-    fields: list[str]
-    recognised: str
-    notes: list[str]
-    rows_without_file: int
-    files_without_row: int
+LABELS = "labels"  # the field with all of a row's labels
+MAIN_COLUMN = "video"  # the media column of rows whose list did not name one
+_PAGE_ROWS = 64
 
 
-class SideTables(TypedDict):
-    """The names of tables that lie beside a split's own. Readers that do not know them lose nothing."""
-
-    by_item: NotRequired[str]  # (item, position), sorted
-    numbers: NotRequired[dict[str, str]]  # copies of the fields that are numbers in every row
-    row_ids: NotRequired[str]  # unless they count up from `first_row_id`
-    first_row_id: NotRequired[int]
-    next_row_id: NotRequired[int]
+def class_name(label: int, classes: Sequence[str]) -> str:
+    """Its number, if it has no name."""
+    return classes[label] if 0 <= label < len(classes) and classes[label] else str(label)
 
 
-class Revision(TypedDict):
-    """All that has changed in a split. Columns count in the positions of the stored table."""
+class Table:
+    """It is immutable, and holds nothing per row. A *row* counts as users do, and a *position* in `rows`."""
 
-    stored_as: str  # the split whose table it is: another's, after `select`
-    about: About
-    next_row_id: int
-    subset: SubsetInfo | None
-    labels: ColumnInfo | None
-    columns: dict[str, ColumnInfo]
-
-
-def unchanged(file: PackFile, name: str) -> Revision:
-    table = file.table(SPLIT_PREFIX + name)
-    about: Any = dict(table.info["about"])
-    next_row_id = about.pop("side", {}).get("next_row_id", len(table))
-    return Revision(
-        stored_as=name, about=about, next_row_id=next_row_id, subset=None, labels=None, columns={}
-    )
-
-
-class SplitTable:
-    """It is immutable. A *row* counts as users do; a *position* counts in the stored table."""
-
-    def __init__(self, file: PackFile, files: ColumnFiles, revision: Revision) -> None:
-        self.files, self.revision, self.about = files, revision, revision["about"]
-        self.stored = file.table(SPLIT_PREFIX + revision["stored_as"])
-        self.subset = Subset(files, revision["subset"], len(self.stored))
-        self._side: SideTables = self.stored.info["about"].get("side", {})
-        self._labels = Column(files, revision["labels"]) if revision["labels"] else None
-        self._columns = {name: Column(files, info) for name, info in revision["columns"].items()}
+    def __init__(self, pack: Pack, name: str | None) -> None:
+        """`name` is a split's, or None for the items."""
+        self.pack, self.name = pack, name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SplitTable, (self.stored.file, self.files, self.revision)
+        return Table, (self.pack, self.name)
+
+    @property
+    def split(self) -> SplitState | None:
+        return None if self.name is None else self.pack.version["splits"][self.name]
+
+    @property
+    def key(self) -> str:
+        """That of its rows among the version's tables. Selections have their source's."""
+        return self.split["table"] if self.split else ITEMS
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.pack.rows(self.key)
+
+    @cached_property
+    def subset(self) -> Subset:
+        if self.split is None:
+            return self.pack.item_subset
+        subset, gone = Subset.open(self.pack.column_files, self.split["subset"]), self.pack.removed_since
+        return subset.changed([self.rows.using(gone)], False) if len(gone) else subset
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The names that its labels count in."""
+        return classes_of(self.rows, self.pack)
+
+    @property
+    def fields(self) -> list[str]:
+        """Those that lists and updates gave its own rows."""
+        return self.rows.state["fields"]
+
+    @property
+    def media_columns(self) -> dict[str, bool]:
+        """Whether each holds lists."""
+        return self.rows.state.get("media_columns", {MAIN_COLUMN: False})
+
+    @property
+    def title(self) -> str:
+        return str(self.pack.path) if self.name is None else f"The split {self.name!r}"
 
     def __len__(self) -> int:
         return len(self.subset)
 
-    def unmatched(self) -> Iterator[tuple[str, str]]:
-        """(name, reason) of each row without a file, and then of each file without a row."""
-        return map(
-            self.unmatched_at, range(self.about["rows_without_file"] + self.about["files_without_row"])
-        )
-
-    def unmatched_at(self, number: int) -> tuple[str, str]:
-        name, reason = (
-            self.stored.file.table(UNMATCHED_PREFIX + self.revision["stored_as"]).blob(number).record()
-        )
-        return name, reason
-
-    # One row
-
     def row(self, row: int) -> StoredRow:
         return StoredRow(self, self.subset.position(row))
 
-    def rows(self) -> Iterator[StoredRow]:
-        return (StoredRow(self, position) for position in self.subset.each_position())
-
-    def updated(self, name: str, position: int) -> Any:
-        """What an update gave a row for this field, or ABSENT."""
-        if name not in self._columns:
-            return ABSENT
-        cell = self._columns[name].cell(position)
-        return value_of(cell, self.files) if cell.holds else ABSENT
-
-    def updated_label(self, position: int) -> int | None:
-        cell = self._labels.cell(position) if self._labels else None
-        return cell.value if cell and cell.holds else None
-
-    # Many rows
+    def __iter__(self) -> Iterator[StoredRow]:
+        return (StoredRow(self, position) for position in self.subset)
 
     def page_from(self, row: int) -> NDArray[np.void]:
-        """The fixed columns of this row, and of those after it on its page."""
-        return self._relabelled(*self.subset.page_from(row, self.stored.page_from))
+        """The fixed columns of this row, and of those after it on its stored page."""
+        positions = self.subset.positions(np.arange(row, min(row + 2 * _PAGE_ROWS, len(self))))
+        segment, place = self.rows.locate(int(positions[0]))
+        page_rows = segment.stored.info["page_rows"]
+        rest_of_page = min(page_rows - place % page_rows, segment.rows - place)
+        return self.rows.take(positions[positions < positions[0] + rest_of_page])
 
     def pages(self) -> Iterator[NDArray[np.void]]:
         return walk_pages(self.page_from, len(self))
 
-    def take(self, positions: Positions) -> NDArray[np.void]:
-        """The fixed columns: those of `format.SPLIT_ROW`."""
-        return self._relabelled(positions, self.stored.take(positions))
+    def rows_of_item(self, number: int) -> list[int]:
+        """Those that have it as their first medium."""
+        positions = self.rows.using(np.array([number]))
+        rows = self.subset.rows(positions[self.rows.items_of(positions) == number])
+        found: list[int] = rows[rows >= 0].tolist()
+        return found
 
-    def _relabelled(self, positions: Positions, rows: NDArray[np.void]) -> NDArray[np.void]:
-        if self._labels:
-            rows, cells = rows.copy(), self._labels.take(positions)
-            rows["label"] = np.where(cells["holds"], cells["value"], rows["label"])
-        return rows
+    def inherits(self, field: str) -> bool:
+        """Whether a row that lacks this field may get it from its item."""
+        return not self.rows.are_items and self.pack.item_rows.may_have(field)
 
-    def row_ids(self, positions: Positions) -> NDArray[np.int64]:
-        """They rise with the position."""
-        if "row_ids" in self._side:
-            return self._side_table(self._side["row_ids"]).take(positions)["value"]
-        return positions + self._side.get("first_row_id", 0)
-
-    def values(self, names: Sequence[str], positions: Positions) -> dict[str, list[Any]]:
-        """Each field's values: plain data, None, an ArrayRef, or ABSENT. Records are read only if need be."""
-        records: list[dict[str, Any]] | None = None
-        values = {}
-        for name in names:
-            if name not in self._stored_fields:
-                column = [ABSENT] * len(positions)
-            elif (numbers := self._stored_numbers(name)) is not None:
-                column = numbers.take(positions)["value"].tolist()
-            else:
-                records = records or self.stored.records_of(self.stored.take(positions))
-                column = [record.get(name, ABSENT) for record in records]
-            if name in self._columns:
-                cells = self._columns[name].take(positions)
-                written = np.flatnonzero(cells["holds"])
-                for place, value in zip(written.tolist(), values_of(cells[written], self.files), strict=True):
-                    column[place] = value
-            values[name] = column
+    def values(self, fields: Sequence[str], positions: Positions) -> dict[str, list[Any]]:
+        """Each field's values: plain data, None, an ArrayRef, or ABSENT."""
+        values = self.rows.values(fields, positions)
+        wanted = [
+            field
+            for field, column in values.items()
+            if self.inherits(field) and any(value is ABSENT for value in column)
+        ]
+        if wanted:
+            own_items = self.rows.items_of(positions)
+            items = np.unique(own_items[own_items != NO_ITEM])
+            for field, inherited in self.pack.item_rows.values(wanted, items).items():
+                by_item = dict(zip(items.tolist(), inherited, strict=True))
+                pairs = zip(values[field], own_items.tolist(), strict=True)
+                values[field] = [by_item.get(item, ABSENT) if own is ABSENT else own for own, item in pairs]
         return values
 
-    def number_type(self, name: str) -> np.dtype[Any] | None:
-        """The type that `numbers` gives; None if the field is not known to hold numbers alone."""
-        types: list[Any] = []
-        if name in self._stored_fields:
-            if (numbers := self._stored_numbers(name)) is None:
-                return None
-            types.append(numbers.dtype["value"])
-        if name in self._columns:
-            holds = set(self._columns[name].info["holds"]) - {CellKind.NULL}
-            if not holds <= _NUMBER_TYPES.keys():
-                return None
-            types += [_NUMBER_TYPES[CellKind(kind)] for kind in holds]
-        return np.result_type(*types) if types else None
+    def unmatched(self) -> Iterator[tuple[str, str]]:
+        """(name, reason) of each row of its list without a file, and then of each file without a row."""
+        about = self.split["about"] if self.split else None
+        return map(
+            self.unmatched_at, range(about["rows_without_file"] + about["files_without_row"] if about else 0)
+        )
 
-    def numbers(self, name: str, positions: Positions) -> Numbers:
-        """A field that has a `number_type`, from its own column alone. Null and absent values are masked."""
-        data, is_missing = np.zeros(len(positions), self.number_type(name)), np.ones(len(positions), bool)
-        if (stored := self._stored_numbers(name)) is not None:
-            data[:], is_missing[:] = stored.take(positions)["value"], False
-        if name in self._columns:
-            cells = self._columns[name].take(positions)
-            holds, bits = cells["holds"].copy(), cells["value"].copy()
-            np.copyto(data, bits, "unsafe", where=(holds == CellKind.INT) | (holds == CellKind.BOOL))
-            np.copyto(data, bits.view(np.float64), "unsafe", where=holds == CellKind.FLOAT)
-            is_missing = np.where(holds == CellKind.NOTHING, is_missing, holds == CellKind.NULL)
-        return np.ma.MaskedArray(data, is_missing)
-
-    # Finding rows
-
-    def positions_of_row_ids(self, row_ids: NDArray[np.int64]) -> Positions:
-        """-1 for an id that the split does not have."""
-        if "row_ids" in self._side:
-            positions = self._side_table(self._side["row_ids"]).search_sorted("value", row_ids)
-        else:
-            positions = row_ids - self._side.get("first_row_id", 0)
-        is_there = self.subset.rows(positions) >= 0
-        is_there[is_there] = self.row_ids(positions[is_there]) == row_ids[is_there]
-        return np.where(is_there, positions, -1)
-
-    def positions_of_items(self, items: NDArray[np.int64]) -> tuple[NDArray[np.int64], Positions]:
-        """The item and the position of each row that points at one of these, sorted by both."""
-        items = np.unique(items)
-        if "by_item" in self._side:
-            index = self._side_table(self._side["by_item"])
-            starts, stops = index.search_sorted("item", items), index.search_sorted("item", items + 1)
-            found = index.take(_ranges(starts, stops))
-            found_items, positions = found["item"], found["position"]
-        else:
-            found_items, positions = self._scan_for_items(items)
-        is_there = self.subset.rows(positions) >= 0
-        return found_items[is_there], positions[is_there]
-
-    def _scan_for_items(self, items: NDArray[np.int64]) -> tuple[NDArray[np.int64], Positions]:
-        found = [np.empty((2, 0), np.int64)]
-        for positions in self.subset.batches():
-            own = self.stored.take(positions)["item"].astype(np.int64)
-            found.append(np.stack([own, positions])[:, np.isin(own, items)])
-        pairs = np.concatenate(found, axis=1)
-        found_items, positions = pairs[:, np.argsort(pairs[0], kind="stable")]
-        return found_items, positions
-
-    @cached_property
-    def _stored_fields(self) -> frozenset[str]:
-        """Those that a record may have. An audio file's row has a span besides its list's fields."""
-        return frozenset([*self.stored.info["about"]["fields"], "span"])
-
-    def _stored_numbers(self, name: str) -> StoredTable | None:
-        table_name = self._side.get("numbers", {}).get(name)
-        return self._side_table(table_name) if table_name else None
-
-    def _side_table(self, name: str) -> StoredTable:
-        return self.stored.file.table(name)
+    def unmatched_at(self, number: int) -> tuple[str, str]:
+        assert self.split
+        file_id, table = self.split["unmatched"]
+        name, reason = self.pack.files.lmdb(file_id).table(table).blob(number).record()
+        return name, reason
 
 
-def _ranges(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The ranges, one after another: 2:4 and 7:8 give [2, 3, 7]."""
-    lengths = stops - starts
-    shifts = np.repeat(stops - lengths.cumsum(), lengths)
-    rows: NDArray[np.int64] = np.arange(len(shifts)) + shifts
-    return rows
+def classes_of(rows: Rows, pack: Pack) -> list[str]:
+    if rows.are_items:
+        return pack.classes
+    return (
+        rows.state["classes"]
+        if "classes" in rows.state
+        else rows.segments[-1].stored.info["about"]["classes"]
+    )
+
+
+def item_at(pack: Pack, number: int) -> StoredItem:
+    return NoItem() if number == NO_ITEM else StoredItem(pack.item_rows.blob(number), number)
 
 
 class StoredRow:
-    """One row of a split. It reads a field only when asked for it."""
+    """One row. It reads a field only when asked for it."""
 
-    def __init__(self, split: SplitTable, position: int) -> None:
-        self.split, self.position = split, position
-        self._blob = split.stored.blob(position)
+    def __init__(self, table: Table, position: int) -> None:
+        self.table, self.position, self._rows = table, position, table.rows
+        self._blob = self._rows.blob(position)
         self.columns = self._blob.row  # as stored: `label` has the label of today
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredRow, (self.split, self.position)
+        return StoredRow, (self.table, self.position)
+
+    @property
+    def is_item(self) -> bool:
+        return self._rows.are_items
+
+    @property
+    def item_number(self) -> int:
+        """That of its first medium."""
+        return self.position if self.is_item else int(self.columns["item"])
+
+    @cached_property
+    def item(self) -> StoredItem:
+        if self.is_item:
+            return StoredItem(self._blob, self.position)
+        return item_at(self.table.pack, self.item_number)
+
+    @property
+    def first_frame(self) -> int:
+        return 0 if self.is_item else int(self.columns["first"])
 
     @property
     def label(self) -> int:
-        label = self.split.updated_label(self.position)
+        label = self._rows.updated_label(self.position)
         return int(self.columns["label"]) if label is None else label
 
     @property
     def row_id(self) -> int:
-        return int(self.split.row_ids(np.array([self.position]))[0])
+        return int(self._rows.row_ids(np.array([self.position]))[0])
 
     @cached_property
-    def record(self) -> dict[str, Any]:
-        """The fields as the list gave them."""
-        record: dict[str, Any] = self._blob.record()
+    def record(self) -> dict[Any, Any]:
+        """The fields as they were first given, and perhaps the row's media."""
+        record: dict[Any, Any] = self.item.record["meta"] if self.is_item else self._blob.record()
         return record
 
+    def media(self) -> Media:
+        columns = self.table.media_columns
+        own = None if self.is_item else self.record.get(MEDIA_KEY)
+        if own is None:
+            own = {next(iter(columns)): self.item_number}
+        return {column: own.get(column, [] if has_lists else None) for column, has_lists in columns.items()}
+
+    def own_fields(self) -> dict[str, Any]:
+        """Without its item's. Arrays are ArrayRefs."""
+        fields = self.record | self._rows.updates(self.position)
+        if not self.is_item:
+            fields.pop(MEDIA_KEY, None)
+        return fields
+
+    def _layers(self) -> Iterator[tuple[Rows, int]]:
+        yield self._rows, self.position
+        if not self.is_item and self.item_number != NO_ITEM:
+            yield self.table.pack.item_rows, self.item_number
+
     def get(self, name: str) -> Any:
-        """Plain data, None, an ArrayRef, or ABSENT."""
-        value = self.split.updated(name, self.position)
-        return self.record.get(name, ABSENT) if value is ABSENT else value
+        """Plain data, None, a ColumnArray, or ABSENT. It reads no other field's column."""
+        value = self._rows.updated(name, self.position)
+        if value is ABSENT:
+            value = self.record.get(name, ABSENT)
+        if value is ABSENT and not self.is_item and self.item_number != NO_ITEM:
+            value = self.table.pack.item_rows.updated(name, self.item_number)
+            if value is ABSENT:
+                value = self.item.record["meta"].get(name, ABSENT)
+        return self._opened(value)
+
+    def was_cleared(self, name: str) -> bool:
+        """Whether an update gave it None. One in a list or in `meta` is a value like any other."""
+        return any(rows.updated(name, position) is None for rows, position in self._layers())
 
     def fields(self) -> dict[str, Any]:
-        """All that it has."""
-        updates = {name: self.split.updated(name, self.position) for name in self.split.revision["columns"]}
-        return self.record | {name: value for name, value in updates.items() if value is not ABSENT}
+        """All that it has, with each array as a ColumnArray, which is not read yet."""
+        fields = self.own_fields()
+        if not self.is_item and self.item_number != NO_ITEM:
+            fields = self.item.record["meta"] | self.table.pack.item_rows.updates(self.item_number) | fields
+        return {name: self._opened(value) for name, value in fields.items()}
+
+    def _opened(self, value: Any) -> Any:
+        return value.open(self._rows.files) if isinstance(value, ArrayRef) else value
+
+    def texts(self) -> dict[str, str]:
+        """Its fields for display. An array is described, and not read. A single label is left out."""
+        texts = {}
+        for name, value in self.fields().items():
+            if isinstance(value, ColumnArray):
+                texts[str(name)] = value.describe()
+            elif name != LABELS or len(str(value).split()) > 1:
+                texts[str(name)] = value if isinstance(value, str) else repr(value)
+        return texts
+
+    def built_in(self, name: str) -> Any:
+        """What `table()` has for it in one of the columns that every row has."""
+        if name in ("row_id", "first_frame", "label"):
+            return getattr(self, name)
+        if name == "key":
+            return self.item.key
+        if name == "key_fraction":
+            return key_fraction(self.item.key or str(self.row_id))
+        if name == "media_hash":
+            return self.item.media_hash() if self.item.key else None
+        return self.columns[name].item()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from lmdbvid import checks
 from lmdbvid.compat import cached_property
 from lmdbvid.errors import DamagedPackError, InputError, MediaError, OutOfRangeError, UnknownKeyError
+from lmdbvid.format.columns import ColumnArray
 from lmdbvid.media import core, matching
 from lmdbvid.media.audio import sound
 from lmdbvid.media.audio.track import AudioTrack
@@ -25,10 +27,9 @@ from lmdbvid.media.raw.read import decode_values_into, iter_values
 from lmdbvid.media.track import Raw, TrackReader
 
 from . import sheet
-from .fields import Fields
 from .item import StoredItem
 from .requests import Indices, checked_dtype, checked_spec, frame_numbers
-from .table import StoredRow
+from .table import StoredRow, Table, class_name
 
 
 class Excerpt(NamedTuple):
@@ -45,19 +46,18 @@ class Video:
     """A video, or an image: a video of one frame. Sizes and crops are of the picture as it is displayed.
 
     Attributes:
-        key: Its name in the pack.
+        key: Its name in the pack. Empty for a row without media, which has no frames.
         label: Its class number, or -1.
         first_frame, start_time: Where it begins in the whole video: 0 unless it is a row's span or a `cut`.
 
-    `item`, `fields`, `reader`, `class_name` and `matching_frames` are for the rest of lmdbvid, and may change
+    `item`, `row`, `reader`, `class_name` and `matching_frames` are for the rest of lmdbvid, and may change
     in any release.
     """
 
-    def __init__(
-        self, item: StoredItem, excerpt: Excerpt, label: int, class_name: str, row: StoredRow | None = None
-    ) -> None:
-        self.item, self._excerpt, self.class_name = item, excerpt, class_name
-        self.key, self.label, self.fields = item.key, label, Fields(item, row)
+    def __init__(self, row: StoredRow, excerpt: Excerpt | None = None) -> None:
+        self.row, self.item = row, row.item
+        self._excerpt = excerpt = _excerpt_of(row) if excerpt is None else excerpt
+        self.key, self.label, item = self.item.key, row.label, self.item
         stream = next(iter(item.record["streams"]), None) if excerpt.stream is None else excerpt.stream
         self.reader = None if stream is None else item.track(stream)  # an audio file has none
         self.first_frame = excerpt.frames.start if excerpt.frames else 0
@@ -69,14 +69,10 @@ class Video:
             self.start_time = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            Video,
-            (self.item, self._excerpt, self.label, self.class_name, self.fields.row),
-            self._own_meta(),
-        )
+        return Video, (self.row, self._excerpt), self._own_meta()
 
     def _with(self, excerpt: Excerpt) -> Video:
-        video = Video(self.item, excerpt, self.label, self.class_name, self.fields.row)
+        video = Video(self.row, excerpt)
         vars(video).update(self._own_meta())
         return video
 
@@ -86,15 +82,37 @@ class Video:
 
     @cached_property
     def index(self) -> int:
-        """Its number in the pack, as `store[index]` takes it."""
-        row = self.item.snapshot.items.row(self.item.index)
-        assert row is not None, "no split has a row for a removed item"
-        return row
+        """Its number in the pack, as `store[index]` takes it. -1 for a row without media."""
+        row = self.row.table.pack.item_subset.row(self.item.number)
+        return -1 if row is None else row
+
+    @property
+    def class_name(self) -> str:
+        return class_name(self.label, self.row.table.classes)
 
     @cached_property
     def meta(self) -> dict[str, Any]:
         """The plain data that was packed with it, and the fields of its row. Arrays are in numpy."""
-        return self.fields.read_all()
+        fields = self.row.fields().items()
+        return {name: value.to_numpy() if isinstance(value, ColumnArray) else value for name, value in fields}
+
+    @property
+    def media(self) -> dict[str, Video | list[Video] | None]:
+        """All media of its row, by column. The first is the row itself, and the others are whole items."""
+        items, is_first = self.row.table.pack.items, itertools.chain([True], itertools.repeat(False))
+
+        def video_of(number: int) -> Video:
+            if number == self.item.number and next(is_first):
+                return self
+            return Video(StoredRow(items, number))
+
+        media: dict[str, Video | list[Video] | None] = {}
+        for column, numbers in self.row.media().items():
+            if isinstance(numbers, list):
+                media[column] = [video_of(number) for number in numbers]
+            else:
+                media[column] = None if numbers is None else video_of(numbers)
+        return media
 
     def cut(self, start: int, stop: int) -> Video:
         """Frames `start` up to `stop` as a Video of their own, whose indices and times count from 0."""
@@ -132,11 +150,13 @@ class Video:
             return self.reader.start_seconds(self.first_frame + self.num_frames) - self.start_time
         if self._excerpt.seconds:
             return self._excerpt.seconds[1] - self.start_time
-        return float(self._sound["samples"] / self._sound["codec"]["rate"])
+        return float(self._sound["samples"] / self._sound["codec"]["rate"]) if self.key else 0.0
 
     @property
     def codec(self) -> str:
-        return self.reader.track["codec"]["name"] if self.reader else self._sound["codec"]["name"]
+        if self.reader:
+            return self.reader.track["codec"]["name"]
+        return self._sound["codec"]["name"] if self.key else ""
 
     @property
     def pixel_aspect(self) -> float:
@@ -312,7 +332,7 @@ class Video:
     def _iter_frames(
         self, frames: Sequence[int], spec: FrameSpec, dtype: np.dtype[Any]
     ) -> Iterator[tuple[int, NDArray[Any]]]:
-        """Apart, so that wrong arguments raise at the call, and not at the first frame."""
+        """A generator of its own, so that wrong arguments raise at the call, and not at the first frame."""
         first = self.first_frame
         iterate = iter_pixels if _is_8_bit_rgb(self, dtype) else iter_values
         try:
@@ -336,6 +356,8 @@ class Video:
         return checked_spec(self.key, shape, spec)
 
     def __repr__(self) -> str:
+        if not self.key:
+            return f"<Video without media: label {self.label}>"
         if not self.num_frames:
             return f"<Video {self.key!r}: {self.duration:.4g} s of audio, {self.codec}, label {self.label}>"
         length = f"{self.num_frames} frames at {self.fps:.4g} fps" if self.fps else "image"
@@ -345,7 +367,25 @@ class Video:
         return sheet.as_html(repr(self), strips_of(self))
 
 
+def video_at(table: Table, row: int) -> Video:
+    return Video(table.row(row))
+
+
+def _excerpt_of(row: StoredRow) -> Excerpt:
+    if row.is_item or not row.item.key:
+        return Excerpt()
+    num_frames = int(row.columns["num_frames"])
+    if num_frames != row.item.blob.row["num_frames"]:
+        return Excerpt(frames=range(row.first_frame, row.first_frame + num_frames))
+    return Excerpt() if num_frames else Excerpt(seconds=row.record.get("span"))
+
+
 def reader_of(video: Video) -> TrackReader:
+    if not video.key:
+        raise InputError(
+            f"The row_id {video.row.row_id} has no media, and so no frames. Pass frames=0, or select the "
+            'rows where "key IS NOT NULL".'
+        )
     if not video.reader:
         raise MediaError(f"{video.key!r} is an audio file. Pass audio=Audio(...) to read those.")
     return video.reader
@@ -398,7 +438,7 @@ def read_views(
 
 
 def _naming(video: Video, error: MediaError) -> MediaError:
-    return MediaError(f"{video.key!r} in {video.item.snapshot.path}: {error}.")
+    return MediaError(f"{video.key!r} in {video.row.table.pack.path}: {error}.")
 
 
 def read_to_show(video: Video, indices: Sequence[int], box: tuple[int, int]) -> NDArray[np.uint8]:
@@ -410,6 +450,8 @@ def read_to_show(video: Video, indices: Sequence[int], box: tuple[int, int]) -> 
 def strips_of(video: Video, frames: int = sheet.FRAMES) -> list[sheet.Strip]:
     """A contact sheet's row for each stream. What cannot be read says so, and spoils no other row."""
     title = sheet.title(video.key, video.label, video.class_name)
+    if not video.key:
+        return [sheet.Strip.of_text(f"row_id {video.row.row_id}: no media")]
     if not video.streams:
         return [sheet.Strip.of_text(f"{title}: {video.duration:.1f} s of audio")]
     strips = []
@@ -425,7 +467,7 @@ def strips_of(video: Video, frames: int = sheet.FRAMES) -> list[sheet.Strip]:
 def _strip(video: Video, heading: str, frames: int) -> sheet.Strip:
     indices = sheet.spread(video.num_frames, frames)
     pixels = read_to_show(video, indices, sheet.CELL)
-    fields = sheet.fields_note(video.fields.as_text()) if video.fields.row else ""
+    fields = "" if video.row.table.name is None else sheet.fields_note(video.row.texts())
     if not video.fps:
         return sheet.Strip(heading, pixels, [f"{video.width}x{video.height}"], fields)
     times = video.times_of(indices) + video.start_time

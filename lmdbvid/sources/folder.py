@@ -16,7 +16,7 @@ from lmdbvid.media.decode.images import sniff
 from lmdbvid.scratch import sorted_on_disk
 
 from .item import Item, Skipped
-from .source import OwnList, Reference, Source
+from .source import OwnList, Source, Unit
 
 UNPACKED_LISTS = ".annotations"  # hidden, so that packing the folder again does not take it for a class
 
@@ -68,6 +68,9 @@ class FolderSource(Source):
         self._like_frames: str | None = None  # the first folder that seems to want `frame_folders`
         self._like_shard: str | None = None  # the first file that seems to want `import`
 
+    def units(self) -> Iterator[Unit | Skipped]:
+        return map(Unit.of, self)  # an item holds only paths
+
     def __iter__(self) -> Iterator[Item | Skipped]:
         classes = set(self.classes())
         # A stack, not recursion: folders may nest as deep as paths allow.
@@ -88,12 +91,6 @@ class FolderSource(Source):
                     yield Skipped(found.key, "it is a link to a folder above it, which is packed once")
                 else:
                     stack.append(_OpenFolder(identity, self._contents(found.key)))
-
-    def references(self) -> Iterator[Reference | Skipped]:
-        return (Reference.to(item, locator=item) for item in self)  # an item holds only paths
-
-    def load(self, locator: Item) -> Item:
-        return locator
 
     def count(self) -> int:
         return sum(1 for _ in self)

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
-from lmdbvid.format.schema import dumps, loads
+from lmdbvid.format.schema import Stamp, dumps, loads
 from lmdbvid.io import paths
 from lmdbvid.media.ingest.files import File, FileRange, StreamSource
+from lmdbvid.packs.pack import Pack
 
 Media = File | os.PathLike[str] | Sequence[File | os.PathLike[str]]
 
@@ -87,15 +88,25 @@ class CheckedItem(Item):
     notes: dict[str, int] = field(default_factory=dict)  # what its source left out or guessed, and how often
     is_sound: bool = False  # its source says so, and it needs no `audio_files`
     known_rates: dict[str, KnownRate] = field(default_factory=dict)  # by stream name
+    row_id: int | None = None  # the one that it had in a pack
+    stamp: Stamp = Stamp()  # noqa: RUF009 (a tuple)
 
 
 @dataclass(frozen=True, kw_only=True)
-class RepackedItem(CheckedItem):
-    """Stands for an item of another pack, which has its media, its meta and its arrays."""
+class StoredCopy(CheckedItem):
+    """Stands for an item of another pack, which has its media and its arrays.
 
-    pack_path: str
+    `meta` has what updates gave the item since. `array_fields` are the names that they gave arrays to.
+    """
+
+    pack: Pack
     number: int
     record_checksum: int  # a record holds the checksums of all else
+    array_fields: list[str]
+
+    def meta_of(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """The copy's, in which no value is left that an update has replaced."""
+        return {name: value for name, value in (stored | self.meta).items() if name not in self.array_fields}
 
 
 def check_item(item: Item) -> CheckedItem:

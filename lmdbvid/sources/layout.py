@@ -9,7 +9,7 @@ from .source import Source
 
 
 class ImportRequest(NamedTuple):
-    """Plain data, from which `finish` opens the same source again."""
+    """What `import` was asked for."""
 
     path: str  # absolute, or a URL; a file, a folder or a pattern
     frame_folders: bool = False

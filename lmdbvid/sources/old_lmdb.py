@@ -15,10 +15,10 @@ from lmdbvid.format.schema import EntryKind, key
 from lmdbvid.media.decode.images import sniff
 from lmdbvid.text import from_bytes
 
-from . import old_lmdb_values as values
+from . import old_lmdb_values
 from .folder import natural_key
 from .item import Item, Skipped
-from .source import Reference, Source
+from .source import Source, Unit
 
 _PYARROW = (
     "its values are in the format of pyarrow.serialize, which pyarrow 12 removed. In an environment with the "
@@ -40,10 +40,10 @@ _Locator = bytes | _Frames  # an entry's name, which is its LMDB key, or several
 class _Layout(NamedTuple):
     description: str
     locators: Callable[[], Iterable[_Locator]]
-    parse: Callable[[bytes, bytes], values.Content]  # of an entry's name and value
+    parse: Callable[[bytes, bytes], old_lmdb_values.Content]  # of an entry's name and value
 
 
-class LegacyLMDB(Source):
+class OldLMDB(Source):
     def __init__(self, path: str, *, frame_folders: bool = False) -> None:
         self.path, self._frame_folders = path, frame_folders
         file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
@@ -66,15 +66,19 @@ class LegacyLMDB(Source):
         self._env.close()
 
     def __iter__(self) -> Iterator[Item | Skipped]:
+        """Without `units`, which would parse each value once more, for its label."""
         with self._explaining_damage():
-            yield from map(self.load, self.layout.locators())
+            yield from map(self._read, self.layout.locators())
 
-    def references(self) -> Iterator[Reference | Skipped]:
+    def units(self) -> Iterator[Unit | Skipped]:
         with self._explaining_damage():
             for locator in self.layout.locators():
-                yield Reference.to(self.load(locator), locator)  # the label is in the value
+                yield Unit.of(self._read(locator), locator)
 
-    def load(self, locator: _Locator) -> Item | Skipped:
+    def load(self, unit: Unit) -> Item | Skipped:
+        return self._read(unit.locator)
+
+    def _read(self, locator: _Locator) -> Item | Skipped:
         with self._explaining_damage():
             return self._video(locator) if isinstance(locator, _Frames) else self._item(locator)
 
@@ -115,18 +119,20 @@ class LegacyLMDB(Source):
         sample = index or next(self._txn.cursor().iternext(keys=False), None)
         if sample is None:
             raise InputError("it is empty")
-        if values.is_pyarrow(sample):
+        if old_lmdb_values.is_pyarrow(sample):
             raise InputError(_PYARROW)
         if index:
-            listed = values.deserialize(index)
-            return _Layout("folder2lmdb", lambda: self._names_in(listed), lambda _, v: values.datapoint(v))
-        if not sniff(sample) and values.is_datum(sample):
-            return _Layout("Caffe", self._all_names, lambda _, value: values.datum(value))
+            listed = old_lmdb_values.deserialize(index)
+            return _Layout(
+                "folder2lmdb", lambda: self._names_in(listed), lambda _, v: old_lmdb_values.datapoint(v)
+            )
+        if not sniff(sample) and old_lmdb_values.is_datum(sample):
+            return _Layout("Caffe", self._all_names, lambda _, value: old_lmdb_values.datum(value))
         is_basicsr = os.path.exists(os.path.join(self.path, "meta_info.txt"))
         return _Layout(
             "BasicSR" if is_basicsr else "a file per key, as in LSUN",
             self._names_by_video if self._frame_folders else self._all_names,
-            lambda _, value: values.file_or_datapoint(value),
+            lambda _, value: old_lmdb_values.file_or_datapoint(value),
         )
 
     def _all_names(self) -> Iterator[bytes]:
@@ -156,6 +162,6 @@ class LegacyLMDB(Source):
                 return
             yield b"image-" + name.removeprefix(b"label-")
 
-    def _image_with_text(self, name: bytes, value: bytes) -> values.Content:
+    def _image_with_text(self, name: bytes, value: bytes) -> old_lmdb_values.Content:
         text = self._txn.get(b"label-" + name.removeprefix(b"image-")) or b""
-        return values.Content(value, meta={"text": from_bytes(text)})
+        return old_lmdb_values.Content(value, meta={"text": from_bytes(text)})

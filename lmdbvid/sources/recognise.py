@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 
 from lmdbvid.errors import InputError
 from lmdbvid.io import paths
 
 from .layout import ImportRequest, Layout
 from .lerobot.source import open_lerobot
-from .old_lmdb import LegacyLMDB
+from .old_lmdb import OldLMDB
+from .packs.source import open_pack_source
 from .shards.files import is_pattern, names_remote_shards
 from .shards.parquet import open_parquet
 from .shards.webdataset import open_tars
 from .source import Source
+from .unpacked.source import open_unpacked
 
 _LMDB_MAGIC = bytes.fromhex("dec0efbe")  # after the header of the first page
 
@@ -37,12 +38,14 @@ def _open_older_lmdb(request: ImportRequest) -> Source | None:
     if _is_lmdb_file(request.path) or os.path.isfile(os.path.join(request.path, "data.mdb")):
         if request.raw:
             raise InputError("--raw does not apply to an older LMDB. Leave it out.")
-        return LegacyLMDB(request.path, frame_folders=request.frame_folders)
+        return OldLMDB(request.path, frame_folders=request.frame_folders)
     return None
 
 
 # The first that fits is taken, so a layout stands before those whose files it contains.
 LAYOUTS = [
+    Layout("an lmdbvid pack", open_pack_source),
+    Layout("a folder that `unpack` wrote (.annotations/)", open_unpacked),
     Layout("an LMDB (data.mdb)", _open_older_lmdb),
     Layout("LeRobot (meta/info.json)", open_lerobot),
     Layout("WebDataset (.tar, .tar.gz or .tgz files)", open_tars, is_sharded=True),
@@ -52,14 +55,14 @@ LAYOUTS = [
 ]
 
 
-def open_published(request: ImportRequest, own_layouts: Sequence[Layout] = ()) -> Source:
-    """The caller closes it. `own_layouts` are those that lmdbvid writes, which higher layers read."""
-    layouts = [*own_layouts, *LAYOUTS]
+def open_published(request: ImportRequest) -> Source:
+    """The caller closes it."""
+    layouts = LAYOUTS
     if names_remote_shards(request.path):  # a server may answer 403 when asked for a file inside those
         layouts = [layout for layout in layouts if layout.is_sharded]
     for layout in layouts:
         if (source := layout.open(request)) is not None:
-            source.request = request._asdict()
+            source.location = request.path
             return source
     if is_pattern(request.path):
         raise InputError(f"No tar or Parquet file matches {request.path}.")

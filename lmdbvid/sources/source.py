@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
-from lmdbvid.scratch import DiskList
+from lmdbvid.format.column_writer import ColumnWriter
+from lmdbvid.packs.pack import Pack, Tombstone
 
 from .item import Item, Skipped, check_item
+from .tables import NewTable
 
 
 @dataclasses.dataclass(frozen=True)
-class Reference:
-    """An item without its media: what every part must know about the items of all parts."""
+class Unit:
+    """An item, or a run of them, before it is loaded: what every part must know about those of all parts."""
 
     key: str
     label: int | str | None
-    locator: Any  # something small that pickles, from which the source can `load` the item
+    locator: Any  # something that pickles, from which the source can `load` it
 
     @classmethod
-    def to(cls, item: Item | Skipped, locator: Any) -> Reference | Skipped:
-        """It checks the item, so that every part refuses what one of them would."""
+    def of(cls, item: Item | Skipped, locator: Any = None) -> Unit | Skipped:
+        """It checks the item, so that every part refuses what one would. By default it holds the item."""
         if isinstance(item, Skipped):
             return item
         checked = check_item(item)
-        return cls(checked.key, checked.label, locator)
+        return cls(checked.key, checked.label, checked if locator is None else locator)
 
 
 class LazyItems(NamedTuple):
@@ -36,13 +37,12 @@ class LazyItems(NamedTuple):
     read: Callable[[], Iterator[Item | Skipped]]
 
 
-class SourcePart(NamedTuple):
-    length: int | None  # None if some are `LazyItems`
-    entries: Iterator[Item | Skipped | LazyItems]  # each is loaded when it is reached
+Loaded = Item | Skipped | LazyItems
 
-    def items(self) -> Iterator[Item | Skipped]:
-        for entry in self.entries:
-            yield from entry.read() if isinstance(entry, LazyItems) else [entry]
+
+def items_in(entries: Iterable[Loaded]) -> Iterator[Item | Skipped]:
+    for entry in entries:
+        yield from entry.read() if isinstance(entry, LazyItems) else [entry]
 
 
 class OwnList(NamedTuple):
@@ -52,61 +52,33 @@ class OwnList(NamedTuple):
     folder: str  # the one that its paths are relative to, which also names its split; "" for the top
 
 
-class OwnSplit(NamedTuple):
-    """Some of a source's items, as a split. It is written once all are packed, perhaps by `finish`."""
-
-    name: str
-    recognised: str  # where it comes from, for "Split 'train', read as ..."
-    has_key: Callable[[str], bool]
-
-
 class Source(ABC):
-    """Items in a fixed order.
+    """Items in a fixed order, and the tables that go with them.
 
-    One run over everything iterates. To pack in parts, each part takes the `references` to all items, and
-    `split`s them; only its own are loaded.
+    One run over everything iterates. To pack in parts, each part goes through all `units`, and loads its own.
     """
 
-    # The path from which another process can open the same source, if there is one.
-    location: str | None = None
+    location: str | None = None  # its path or URL, if it has one
+    description = ""  # what `import` says that it recognised
     # Whether a list chooses and labels the items, for which they are gone through twice. If not, the items
     # are packed as they come, and a list only adds a split.
     follows_lists = False
-    # What `import` says that it recognised, and the plain data from which it opens the source again.
-    description = ""
-    request: dict[str, Any] | None = None
-    # The pack that it is, if any. What was removed from that stays removed from the copy.
-    copy_of: str | None = None
+    # Whether it is a pack, or was one. That is taken whole, and brings no removed item back.
+    is_copy = False
+    next_row_id = 0  # the ids below this one are taken
 
     @abstractmethod
-    def __iter__(self) -> Iterator[Item | Skipped]: ...
+    def units(self) -> Iterator[Unit | Skipped]: ...
 
-    @abstractmethod
-    def references(self) -> Iterator[Reference | Skipped]:
-        """One for each item, in the same order, or one for each run of them that loads as `LazyItems`."""
+    def load(self, unit: Unit) -> Loaded:
+        loaded: Loaded = unit.locator
+        return loaded
 
-    @abstractmethod
-    def load(self, locator: Any) -> Item | Skipped | LazyItems:
-        """The item behind a reference."""
+    def loaded(self, units: Iterable[Unit | Skipped]) -> Iterator[Loaded]:
+        return (unit if isinstance(unit, Skipped) else self.load(unit) for unit in units)
 
-    def split(self, references: DiskList[Reference | Skipped], total: int) -> Iterator[SourcePart]:
-        """Consecutive slices. What is not taken from one before the next is asked for is never loaded.
-
-        Part n starts at n * len // total: 10 items in 4 parts start at 0, 2, 5 and 7.
-        """
-        remaining = iter(references)
-        starts = (number * len(references) // total for number in range(total + 1))
-        for start, stop in itertools.pairwise(starts):
-            in_part = itertools.islice(remaining, stop - start)
-            yield SourcePart(stop - start, map(self._resolve, in_part))
-            for _ in in_part:
-                pass
-
-    def _resolve(self, reference: Reference | Skipped) -> Item | Skipped | LazyItems:
-        item = reference if isinstance(reference, Skipped) else self.load(reference.locator)
-        if isinstance(item, Item) and isinstance(reference, Reference):
-            return dataclasses.replace(item, label=reference.label)  # which a list may have given it
-        return item
+    def __iter__(self) -> Iterator[Item | Skipped]:
+        return items_in(self.loaded(self.units()))
 
     def count(self) -> int | None:
         """How many items there are, if that can be known without using them up."""
@@ -123,17 +95,25 @@ class Source(ABC):
     def own_lists(self) -> Iterator[OwnList]:
         return iter(())
 
-    def own_splits(self) -> list[OwnSplit]:
-        """Only a source that `import` opened can have any, since `finish` must open it again."""
+    def split_names(self) -> list[str]:
+        """Those that `tables` gives."""
         return []
 
-    def restored_split_names(self) -> list[str]:
-        """Those of a `RestoringSource`, which stages its splits itself."""
-        return []
+    def tables(self, pack: Pack, columns: ColumnWriter) -> Iterator[NewTable]:
+        """`pack` has the items by now, and `columns` takes the rows' arrays."""
+        return iter(())
 
-    def path_of(self, key: str) -> str | None:
-        """The absolute path of the file that has this key, if keys stand for files."""
-        return None
+    def tombstones(self) -> Iterator[Tombstone]:
+        """What was removed from it, and is to stay out of the new pack."""
+        return iter(())
+
+    def digest(self) -> int:
+        """It changes if `tables` or `tombstones` would no longer fit the items that were packed."""
+        return 0
+
+    def required_options(self) -> dict[str, Any]:
+        """Those of `pack` without which it would lose items."""
+        return {}
 
     def notes(self) -> list[str]:
         """Advice for the user, once the source has been gone through."""
@@ -141,3 +121,27 @@ class Source(ABC):
 
     def close(self) -> None:  # noqa: B027 (most hold nothing open)
         """Called by whoever opened it."""
+
+
+class Items(Source):
+    """The caller's own. Those of a generator come only once, so to be packed in parts they wait on disk."""
+
+    def __init__(self, items: Iterable[Item | Skipped]) -> None:
+        self._items = items
+
+    def __iter__(self) -> Iterator[Item | Skipped]:
+        return iter(self._items)
+
+    def units(self) -> Iterator[Unit | Skipped]:
+        is_indexed = isinstance(self._items, Sequence)
+        return (Unit.of(item, index if is_indexed else None) for index, item in enumerate(self._items))
+
+    def load(self, unit: Unit) -> Loaded:
+        return self._items[unit.locator] if isinstance(self._items, Sequence) else super().load(unit)
+
+    def count(self) -> int | None:
+        return len(self._items) if isinstance(self._items, Sized) else None
+
+    def label_names(self) -> set[str]:
+        units = self.units() if isinstance(self._items, Sequence) else ()
+        return {unit.label for unit in units if isinstance(unit, Unit) and isinstance(unit.label, str)}

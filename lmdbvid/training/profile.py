@@ -29,7 +29,7 @@ def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds
     """Read random clips on one thread for this long."""
     if not any(page["num_frames"].any() for page in store.row_table.pages()):
         raise InputError(f"{store.path} holds audio files alone, and this measures reading frames.")
-    frames = frames or (16 if store.row_table.snapshot.has_videos() else 1)
+    frames = frames or (16 if store.row_table.pack.has_videos() else 1)
     picker, cropper = Clip(frames, stride=stride), RandomResizedCrop(size, scale=(0.3, 1))
     rng, deadline = np.random.default_rng(), time.perf_counter() + seconds
     spent = dict.fromkeys(("read", "decode", "convert"), 0.0)

@@ -17,13 +17,12 @@ from lmdbvid.errors import DamagedPackError, InputError
 from lmdbvid.format.columns import CellKind, ColumnArray
 from lmdbvid.io.memory import in_background
 from lmdbvid.lists.row import BUILT_IN, CLASH_PREFIX
-from lmdbvid.packs.batch import BUILT_IN_NUMBERS, VALUE_BATCH_ROWS, Batch, Source
+from lmdbvid.packs.batch import BUILT_IN_NUMBERS, VALUE_BATCH_ROWS, Batch
 from lmdbvid.packs.cell_types import as_number, as_unicode, is_null
-from lmdbvid.packs.rows import RowTable
+from lmdbvid.packs.table import LABELS, Table
 
 Floats = NDArray[np.float64]  # NaN where a row has no number
 
-LABELS = "labels"
 _BLOCK_ROWS = VALUE_BATCH_ROWS
 _REMOTE_META_BLOCK_ROWS = 128  # an item's `meta` lies with its media, so each may cost a request
 _SAMPLE_ROWS = 64
@@ -75,10 +74,12 @@ class Labels(NamedTuple):
 class Columns:
     """It keeps what it has read up to a limit, so that a second search is quick, and costs no requests."""
 
-    def __init__(self, table: RowTable) -> None:
-        self.table, self.source = table, Source(table)
-        self.has_meta = self.source.meta_names_in_headers != set()
-        self.is_remote = isinstance(table.snapshot.path, str)
+    def __init__(self, table: Table) -> None:
+        self.table, self._items = table, table.pack.item_rows
+        self.has_meta = self._items.meta_names != set()
+        self.is_remote = isinstance(table.pack.path, str)
+        # Those of the rows and of their items, but for names that only the items' `meta` has.
+        self.listed_fields = list(dict.fromkeys([*table.fields, *self._items.state["fields"]]))
         self.block_rows = _REMOTE_META_BLOCK_ROWS if self.is_remote and self.has_meta else _BLOCK_ROWS
         self.num_blocks = math.ceil(len(table) / self.block_rows)
         self._kept: dict[tuple[str, int], NDArray[Any]] = {}
@@ -96,7 +97,7 @@ class Columns:
         return [future.result() for future in reads]
 
     def batch(self, rows: range) -> Batch:
-        return Batch(self.source, self.source.subset.positions(np.arange(rows.start, rows.stop)))
+        return Batch(self.table, self.table.subset.positions(np.arange(rows.start, rows.stop)))
 
     def kept(self, part: str, first_row: int, read: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """Nothing is evicted: every pass goes from the start, and would evict what the next one needs."""
@@ -115,18 +116,18 @@ class Columns:
 
     def require_numeric(self, name: str) -> None:
         if name not in self.numeric:
-            raise InputError(f"{self.source.title} has no column of numbers called {name!r}.")
+            raise InputError(f"{self.table.title} has no column of numbers called {name!r}.")
 
     @cached_property
     def numeric_fields(self) -> dict[str, str]:
         """Each field that may hold numbers, by its column's name. It reads only the first few rows."""
-        fields = [*self.source.listed_fields, *sorted(self.source.meta_names_in_headers or [], key=str)]
+        fields = [*self.listed_fields, *sorted(self._items.meta_names or [], key=str)]
         samples: dict[str, list[Any]] = {}
         if len(self.table):
             batch = self.batch(range(min(_SAMPLE_ROWS, len(self.table))))
             with contextlib.suppress(DamagedPackError):  # those rows' cards will say so
-                if self.source.meta_names_in_headers is None:
-                    fields += [name for meta in batch.metas for name in meta]
+                if self._items.meta_names is None:
+                    fields += [name for meta in batch.metas() for name in meta]
                 samples = batch.values(list(dict.fromkeys(fields)))
         by_name: dict[str, str] = {}
         for field in dict.fromkeys(fields):
@@ -138,8 +139,7 @@ class Columns:
         return by_name
 
     def _may_hold_numbers(self, field: str, sample: list[Any]) -> bool:
-        split = self.source.split
-        updates = None if split is None else split.revision["columns"].get(field)
+        updates = self.table.rows.state["columns"].get(field) or self._items.state["columns"].get(field)
         if updates and {CellKind.BOOL, CellKind.INT, CellKind.FLOAT} & set(updates["holds"]):
             return True
         given = [value for value in sample if not is_null(value)]
@@ -149,10 +149,7 @@ class Columns:
 
     def has_own_column(self, field: str) -> bool:
         """Whether its numbers can be read without any record."""
-        split = self.source.split
-        if split is None or split.number_type(field) is None:
-            return False
-        return not self.source.may_be_in_meta(field)
+        return self.table.rows.number_type(field) is not None and not self.table.inherits(field)
 
     @cached_property
     def fields_in_records(self) -> list[str]:
@@ -163,7 +160,7 @@ class Block:
     """Consecutive rows. Each part of them is read when it is first asked for."""
 
     def __init__(self, columns: Columns, rows: range) -> None:
-        self._columns, self._split, self.rows = columns, columns.source.split, rows
+        self._columns, self.rows = columns, rows
 
     @cached_property
     def _batch(self) -> Batch:
@@ -197,9 +194,9 @@ class Block:
 
     def _read_labels(self) -> NDArray[np.int64]:
         first = self._batch.built_in_numbers("label")
-        if self._split is None or (first < 0).all():
+        if (first < 0).all() or not self._columns.table.rows.may_have(LABELS):
             return np.stack([np.arange(len(first)), first])
-        listed = self._split.values([LABELS], self._batch.positions)[LABELS]
+        listed = self._batch.unopened_values([LABELS])[LABELS]
         by_row = list(map(all_labels, first.tolist(), listed))
         places = np.repeat(np.arange(len(first)), [len(labels) for labels in by_row])
         return np.stack([places, np.array([label for labels in by_row for label in labels], np.int64)])
@@ -222,11 +219,11 @@ class Block:
 
     def _read_text(self) -> NDArray[np.uint8]:
         columns, batch = self._columns, self._batch
-        listed = columns.source.listed_fields
+        listed = columns.listed_fields
         fields = [field for field in listed if field != LABELS and not columns.has_own_column(field)]
         by_field: list[list[Any]] = [batch.keys, *batch.unopened_values(fields).values()]
         if columns.has_meta:  # a row's own field hides its item's of that name
-            by_field.append([[meta[name] for name in meta if name not in listed] for meta in batch.metas])
+            by_field.append([[meta[name] for name in meta if name not in listed] for meta in batch.metas()])
         texts = [[value if type(value) is str else _joined(value) for value in one] for one in by_field]
         rows = (_VALUE_END.join(row).replace(_ROW_END, _VALUE_END) for row in zip(*texts, strict=True))
         return np.frombuffer(fold(_ROW_END.join(rows)).encode("utf-8", "surrogatepass"), np.uint8)

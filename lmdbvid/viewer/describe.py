@@ -13,13 +13,12 @@ import numpy as np
 
 from lmdbvid.errors import LMDBVidError
 from lmdbvid.format.columns import ColumnArray
-from lmdbvid.packs.built_in import built_in_value
 from lmdbvid.packs.cell_types import as_json_value, as_number, is_null
-from lmdbvid.packs.rows import RowTable, class_name
-from lmdbvid.packs.video import Video
+from lmdbvid.packs.table import LABELS, Table, class_name
+from lmdbvid.packs.video import Video, video_at
 from lmdbvid.text import printable
 
-from .columns import LABELS, Columns, all_labels, fold, texts_in
+from .columns import Columns, all_labels, fold, texts_in
 
 _CAPTION_NAMES = ("text", "caption", "captions", "txt", "description", "prompt", "sentence", "task", "tasks")
 _CARD_CHARACTERS = 300
@@ -41,8 +40,8 @@ def number_text(value: float) -> str:
 def card(columns: Columns, row: int, terms: Sequence[str], shown_columns: Sequence[str]) -> dict[str, Any]:
     """With the text that `terms` were found in, and the row's numbers in `shown_columns`."""
     try:
-        video = columns.table.video(row)
-        fields = video.fields.all()
+        video = video_at(columns.table, row)
+        fields = video.row.fields()
         block = columns.block(row // columns.block_rows)
         numbers = {name: float(block.numbers(name)[row - block.rows.start]) for name in shown_columns}
     except LMDBVidError as error:
@@ -53,14 +52,14 @@ def card(columns: Columns, row: int, terms: Sequence[str], shown_columns: Sequen
     }
 
 
-def details(table: RowTable, row: int, video: Video, *, whole: bool) -> dict[str, Any]:
-    fields = video.fields.all()
+def details(table: Table, row: int, video: Video, *, whole: bool) -> dict[str, Any]:
+    fields = video.row.fields()
     if _is_class_list(fields.get(LABELS), video):
         del fields[LABELS]
     first = _caption_field(fields)
     names = sorted(fields, key=lambda name: name != first)
     return _heading(table, row, video) | {
-        "row_id": built_in_value(video, "row_id"),
+        "row_id": video.row.row_id,
         "frames": video.num_frames,
         "seconds": video.duration,
         "first_frame": video.first_frame,
@@ -71,8 +70,8 @@ def details(table: RowTable, row: int, video: Video, *, whole: bool) -> dict[str
     }
 
 
-def _heading(table: RowTable, row: int, video: Video) -> dict[str, Any]:
-    labels = all_labels(video.label, video.fields.row.get(LABELS) if video.fields.row else None)
+def _heading(table: Table, row: int, video: Video) -> dict[str, Any]:
+    labels = all_labels(video.label, video.row.get(LABELS))
     return {
         "row": row,
         "key": printable(video.key),
@@ -82,10 +81,12 @@ def _heading(table: RowTable, row: int, video: Video) -> dict[str, Any]:
 
 
 def _is_class_list(value: Any, video: Video) -> bool:
-    return video.fields.row is not None and isinstance(value, list) and value[:1] in ([], [video.label])
+    return isinstance(value, list) and value[:1] in ([], [video.label])
 
 
 def _facts(video: Video) -> str:
+    if not video.key:
+        return "no media"
     size = f"{video.width}\N{MULTIPLICATION SIGN}{video.height}"
     length = f"{video.duration:.2f} s" if video.duration < 1 else f"{video.duration:.1f} s"
     if not video.num_frames:

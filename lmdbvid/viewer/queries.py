@@ -11,8 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
-from lmdbvid.format.blob import checksum
-from lmdbvid.packs.store import Split, Store, training_rows
+from lmdbvid.packs.store import Split, Store, default_rows
 from lmdbvid.packs.video import Video
 from lmdbvid.text import printable
 
@@ -72,10 +71,10 @@ class Queries:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._splits = _Recent[_OpenSplit](2)
-        self.version = str(checksum(ascii(store.row_table.snapshot.manifest).encode()))
+        self.version = store.row_table.pack.latest().version["id"]  # which a removal changes in any version
 
     def pack(self) -> dict[str, Any]:
-        first = training_rows(self._store, None)
+        first = default_rows(self._store, None)
         return {
             "path": printable(str(self._store.path)),
             "version": self.version,
@@ -172,11 +171,10 @@ class Queries:
         videos = self._open(split).videos
         if kind == "skipped":
             found = list(itertools.islice(self._store.skipped(), first, stop))
-        elif isinstance(videos, Split):
-            table = videos.row_table.table
-            numbers = range(table.about["rows_without_file"])
+        elif listed := (table := videos.row_table).split:
+            numbers = range(listed["about"]["rows_without_file"])
             if kind == "files_without_row":
-                numbers = range(numbers.stop, numbers.stop + table.about["files_without_row"])
+                numbers = range(numbers.stop, numbers.stop + listed["about"]["files_without_row"])
             found, total = [table.unmatched_at(number) for number in numbers[first:stop]], len(numbers)
         else:
             found = []

@@ -16,7 +16,7 @@ from PIL import Image
 from lmdbvid import checks
 from lmdbvid.media.raw.colors import in_color
 from lmdbvid.packs import sheet
-from lmdbvid.packs.rows import class_name
+from lmdbvid.packs.table import class_name
 
 Sample = Mapping[str, Any]
 

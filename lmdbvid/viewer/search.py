@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import DamagedPackError, InputError
-from lmdbvid.packs.rows import SplitRows
 
 from .columns import Block, Columns, Floats, fold
 
@@ -239,11 +238,5 @@ class SortedSearch(Scan[_Values]):
 
 
 def _rows_of_key(columns: Columns, key: str) -> list[int]:
-    table = columns.table
-    item = table.snapshot.find(key) if key else None
-    if item is None:
-        return []
-    if isinstance(table, SplitRows):
-        return table.rows_of_item(item)
-    row = table.snapshot.items.row(item)
-    return [] if row is None else [row]
+    item = columns.table.pack.find(key) if key else None
+    return [] if item is None else columns.table.rows_of_item(item)

@@ -36,9 +36,9 @@ _SOUND_PIECE_BYTES = 1 << 20
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, pack: str | os.PathLike[str], port: int) -> None:
-        self._pack = pack
-        self.queries = Queries(Store(pack))
+    def __init__(self, pack: str | os.PathLike[str], port: int, version: str | None = None) -> None:
+        self._pack, self._version = pack, version
+        self.queries = Queries(Store(pack, version=version))
         self.files = {f"/{file.name}": file for file in (resources.files(__package__) / "page").iterdir()}
         self.files["/"] = self.files["/index.html"]
         try:
@@ -54,7 +54,7 @@ class Server(ThreadingHTTPServer):
 
     def reopen(self) -> None:
         """See the pack as it is now. If it has not changed, all that was read of it stays."""
-        queries = Queries(Store(self._pack))
+        queries = Queries(Store(self._pack, version=self._version))
         if queries.version != self.queries.version:
             self.queries = queries
 

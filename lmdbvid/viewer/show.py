@@ -12,7 +12,7 @@ from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.io.urls import require_local
 from lmdbvid.packs import sheet
-from lmdbvid.packs.store import Split, Store, training_rows
+from lmdbvid.packs.store import Split, Store, default_rows
 from lmdbvid.packs.video import Video, strips_of
 
 from .samples import samples_of, strips_of_sample
@@ -38,7 +38,7 @@ def show(
     """
     checks.optional(checks.whole, clips=clips, frames=frames)
     if isinstance(source, str | os.PathLike):
-        source = training_rows(Store(source), None)
+        source = default_rows(Store(source), None)
     elif isinstance(source, Video):
         source = [source]
     if _holds_videos(source):

@@ -330,7 +330,7 @@ def test_the_first_update_publishes_its_split_and_its_values_together(bare, monk
 
     rows = [{"path": "run/b.mp4", "score": 2}]
     with monkeypatch.context() as patched:
-        patched.setattr("lmdbvid.commands.update.apply.Update.write", stop)
+        patched.setattr("lmdbvid.edit.update.Update.write", stop)
         with pytest.raises(KeyboardInterrupt):
             annotate(bare, rows, update=True)
     assert not Store(bare).splits

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmdbvid import Item, Store, annotate, merge, pack
-from lmdbvid.commands.merge.inputs import _agreeing_pairs
 from lmdbvid.edit import dask as cluster
 from lmdbvid.edit import splits
 from lmdbvid.format import file as catalogue
 from lmdbvid.lists.class_map import ClassMap
 from lmdbvid.sources.item import Skipped
+from lmdbvid.sources.packs.inputs import _agreeing_pairs
 from tools.support.media import image_bytes, write
 
 QUIET = {"workers": 1, "progress": False}

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from lmdbvid import InputError, Item, Store, finish, import_dataset, pack
-from lmdbvid.sources.old_lmdb import LegacyLMDB
+from lmdbvid.sources.old_lmdb import OldLMDB
 from tests.sources.test_import import old_lmdb
 from tools.support.media import image_bytes
 from tools.support.packs import content
@@ -43,6 +43,6 @@ def test_an_old_lmdb_in_parts(tmp_path):
         import_dataset(source, tmp_path / "a.lmdb", frame_folders=True, part=part, workers=1)
     whole = import_dataset(source, tmp_path / "b.lmdb", frame_folders=True, workers=1)
     assert content(finish(tmp_path / "a.lmdb").path) == content(whole.path)
-    old = LegacyLMDB(str(source), frame_folders=True)
+    old = OldLMDB(str(source), frame_folders=True)
     assert len(pickle.dumps(list(old.references()))) < len(image_bytes())
     old.close()

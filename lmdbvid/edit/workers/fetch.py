@@ -105,6 +105,5 @@ def _is_remote(stream: StreamSource) -> bool:
 
 def _identity(stream: StreamSource) -> Hashable:
     """With each URL's query, which its text lacks, and which may be what names the file."""
-    return tuple(
-        (file, extent and extent.path.url.query) for file in stream.files for extent in [_extent_of(file)]
-    )
+    extents = map(_extent_of, stream.files)
+    return tuple(zip(stream.files, (extent and extent.path.url.query for extent in extents), strict=True))

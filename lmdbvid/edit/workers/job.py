@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lmdbvid.edit.stamps import content_digest
 from lmdbvid.errors import MediaError, PackError
 from lmdbvid.format.blob import PagedArray, StoredArray
-from lmdbvid.format.schema import CONTAINER_CROP, RAW, Flag, dumps
+from lmdbvid.format.schema import CONTAINER_CROP, RAW, Flag, Stamp, dumps
 from lmdbvid.format.spool import Spool, store_array, store_rows
 from lmdbvid.format.writer import MediaColumns
 from lmdbvid.media.audio.track import AudioTrack
@@ -23,9 +24,10 @@ from lmdbvid.media.ingest.timeline import timeline_of
 from lmdbvid.media.matching import note_mismatches, seconds_of
 from lmdbvid.media.repack import copy_sound, repack_tracks
 from lmdbvid.media.track import Notes, Track, TrackReader, add_notes
-from lmdbvid.packs.item import StoredItem
+from lmdbvid.packs.item import ItemRecord, StoredItem, media_hash
 from lmdbvid.packs.pack import Pack
-from lmdbvid.sources.item import CheckedItem, RepackedItem
+from lmdbvid.packs.table import item_at
+from lmdbvid.sources.item import CheckedItem, StoredCopy
 
 _ORIGIN_FLAGS = {"copied": Flag(0), "transcoded": Flag.TRANSCODED, "expanded": Flag.EXPANDED}
 
@@ -39,22 +41,49 @@ class Packed(NamedTuple):
     media: MediaColumns
     notes: Notes
     features: list[str]  # of the format, which a reader must know
-    meta_names: list[str] | None  # None if an earlier release packed it, in a run that was stopped
+    meta_names: list[str]
+    stamp: Stamp
+    row_id: int | None
 
 
-def pack_item(item: CheckedItem, settings: Settings, spool: Spool) -> Packed:
+def pack_item(
+    item: CheckedItem, settings: Settings, spool: Spool, erased_media: Collection[str] = ()
+) -> Packed:
     """Write the item's blob to `spool`, with its record last."""
     if settings.transcode:
         settings = dataclasses.replace(settings, transcode=settings.transcode.for_one_item())
-    if isinstance(item, RepackedItem):
-        record = repack_item(item, settings, spool)
+    if isinstance(item, StoredCopy):
+        record = _repack_item(item, settings, spool)
     else:
         record = _ingest_item(item, settings, spool)
+        item = dataclasses.replace(item, stamp=item.stamp._replace(digest=content_digest(item, spool.tick)))
+    if erased_media and media_hash(cast(ItemRecord, record), spool) in erased_media:
+        raise MediaError("its media are identical to some that were erased. --restore-removed lets it in")
     tracks, sound = list(record["streams"].values()), record["audio"]
     media = _video_columns(tracks, sound) if tracks else _sound_columns(sound)
     _, record_bytes, record_checksum = spool.append(dumps(record))
+    return packed_of(item, record, spool.size, record_bytes, record_checksum, media)
+
+
+def packed_of(
+    item: CheckedItem,
+    record: Mapping[str, Any],
+    size: int,
+    record_bytes: int,
+    record_checksum: int,
+    media: MediaColumns,
+) -> Packed:
+    notes, features = _notes_and_features(record)
     return Packed(
-        spool.size, record_bytes, record_checksum, media, *notes_and_features(record), list(record["meta"])
+        size,
+        record_bytes,
+        record_checksum,
+        media,
+        notes,
+        features,
+        list(record["meta"]),
+        item.stamp,
+        item.row_id,
     )
 
 
@@ -85,7 +114,7 @@ def _restore_rates(item: CheckedItem, tracks: dict[str, Track], spool: Spool) ->
                 tracks[name]["fps"] = known.fps
 
 
-def notes_and_features(record: Mapping[str, Any]) -> tuple[Notes, list[str]]:
+def _notes_and_features(record: Mapping[str, Any]) -> tuple[Notes, list[str]]:
     """Those of all tracks of an item."""
     notes = Counter[str]()
     for track in [*record["streams"].values(), record["audio"] or {}]:
@@ -165,19 +194,19 @@ def _sound_columns(sound: AudioTrack | None) -> MediaColumns:
     )
 
 
-_open_pack = functools.lru_cache(maxsize=1)(Pack)
+@functools.lru_cache(maxsize=1)
+def _opened(pack: Pack) -> Pack:
+    """Each item brings its own copy of the pack, which would load the manifest again."""
+    return pack
 
 
-def repack_item(item: RepackedItem, settings: Settings, spool: Spool) -> dict[str, Any]:
+def _repack_item(item: StoredCopy, settings: Settings, spool: Spool) -> dict[str, Any]:
     """Write all but its record to `spool`, and return that."""
     try:
-        pack = _open_pack(item.pack_path)
-        stored = StoredItem(pack, item.number)
-        if stored.key != item.key or stored.blob.row["checksum"] != item.record_checksum:
-            raise MediaError(f"{pack.path} was replaced during the import")
-        return _repack(stored, settings, spool)
+        record = _repack(item_at(_opened(item.pack), item.number), settings, spool)
     except PackError as error:
         raise MediaError(str(error)) from None
+    return record | {"meta": item.meta_of(record["meta"])}
 
 
 def _repack(stored: StoredItem, settings: Settings, spool: Spool) -> dict[str, Any]:

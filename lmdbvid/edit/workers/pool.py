@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Protocol, TypeVar, cast
 
 from lmdbvid.errors import PackError, StorageError
-from lmdbvid.media.ingest.ingester import Settings
 from lmdbvid.sources.item import CheckedItem
 
 from .job import Packed
@@ -42,11 +41,9 @@ class Results(Protocol):
     def fail(self, key: str, reason: str) -> None: ...
 
 
-def pack_in_workers(
-    items: Iterable[CheckedItem], results: Results, *, settings: Settings, workers: int, scratch_folder: str
-) -> None:
+def pack_in_workers(items: Iterable[CheckedItem], results: Results, *, setup: Setup, workers: int) -> None:
     """Hand each item's outcome to `results`, in the order of finishing."""
-    setup = Setup(settings, scratch_folder, TIMEOUT_SECONDS)
+    setup = setup._replace(timeout_seconds=TIMEOUT_SECONDS)
     with contextlib.closing(_Pool(items, results, setup, workers)) as pool:
         pool.hand_out_tasks()
         while pool.is_busy():

@@ -39,10 +39,11 @@ _SPOOL_BYTES_IN_MEMORY = 16 << 20
 class Setup(NamedTuple):
     settings: Settings
     scratch_folder: str
-    timeout_seconds: int  # without one packet or frame getting done
+    erased_media: frozenset[str]
+    timeout_seconds: int = 0  # without one packet or frame getting done
 
 
-def main(pack_item: Callable[[CheckedItem, Settings, Spool], Packed] = pack_item) -> None:
+def main(pack_item: Callable[..., Packed] = pack_item) -> None:
     connection = Connection(int(sys.argv[1]))
     setup: Setup = connection.recv()
     warnings.simplefilter("ignore")  # what matters becomes a skip, with a reason
@@ -69,7 +70,7 @@ def main(pack_item: Callable[[CheckedItem, Settings, Spool], Packed] = pack_item
             try:
                 item = fetcher.with_local_media(item)
                 restart_timeout()
-                answer = pack_item(item, setup.settings, spool)
+                answer = pack_item(item, setup.settings, spool, setup.erased_media)
             except Exception as error:
                 answer = _answer_for(error)
             signal.alarm(0)

@@ -7,7 +7,7 @@ from typing import Any
 from lmdbvid.errors import InputError
 from lmdbvid.lists.cells import to_number
 from lmdbvid.lists.classes import names_by_number
-from lmdbvid.lists.row import ParsedList, Row
+from lmdbvid.lists.row import ListedRow, ParsedList
 
 
 def recognises(document: Any) -> bool:
@@ -41,7 +41,7 @@ def _read(document: dict[str, Any]) -> ParsedList:
     return parsed
 
 
-def _row(image: dict[str, Any], annotations: list[dict[str, Any]]) -> Row:
+def _row(image: dict[str, Any], annotations: list[dict[str, Any]]) -> ListedRow:
     boxed = [annotation for annotation in annotations if "bbox" in annotation]
     fields = {
         "image_id": image["id"],
@@ -53,4 +53,4 @@ def _row(image: dict[str, Any], annotations: list[dict[str, Any]]) -> Row:
         "annotations": annotations,
     }
     path = image.get("file_name") or image["coco_url"]
-    return Row(f"image {image['id']!r:.40}", [str(path)], [], fields)
+    return ListedRow(f"image {image['id']!r:.40}", [str(path)], [], fields)

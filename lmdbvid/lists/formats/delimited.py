@@ -39,7 +39,21 @@ def find_header(text: TextFile, options: ListOptions) -> Header | None:
         # With spaces, a title such as "Video list 2024" must not pass for a header.
         if candidate.delimiter != " " or {"label", "labels", "text"} & set(map(normal, candidate.columns)):
             headers.append(candidate)
-    return max(headers, key=_likelihood, default=None)
+    return max(headers or _lines_above_several_media(text), key=_likelihood, default=None)
+
+
+def _lines_above_several_media(text: TextFile) -> list[Header]:
+    """A header such as "chosen,rejected" is known by the line below it, which names a file in two cells."""
+    lines = [line[:_MAX_HEADER_CHARACTERS] for line in itertools.islice(text.lines(), 2)]
+    headers = []
+    for delimiter in ",;\t|" if len(lines) == 2 else "":
+        columns, cells = (
+            [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])] for line in lines
+        )
+        is_header = len(columns) == len(cells) and not any(map(has_media_suffix, columns))
+        if is_header and sum(map(has_media_suffix, cells)) > 1:
+            headers.append(Header(1, delimiter, columns))
+    return headers
 
 
 def _uncommented(line: Header, options: ListOptions) -> Header:
@@ -70,8 +84,8 @@ def _likelihood(header: Header) -> tuple[bool, int, int, str]:
 
 
 def read(text: TextFile, header: Header, options: ListOptions) -> ParsedList:
-    kind = table.describe(header.columns, _SYNTAX_NAMES[header.delimiter])
-    parsed = ParsedList(kind, [], fields_are_text=True, decimal_comma=header.delimiter != ",")
+    parsed = table.described(header.columns, _SYNTAX_NAMES[header.delimiter])
+    parsed.fields_are_text, parsed.decimal_comma = True, header.delimiter != ","
     parsed.rows = table.to_rows(lambda: _records(text, header), parsed, options)
     return parsed
 

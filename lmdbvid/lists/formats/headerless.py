@@ -11,7 +11,7 @@ from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.lists.cells import has_media_suffix, is_number, to_label, to_number
 from lmdbvid.lists.labels import split_labels
-from lmdbvid.lists.row import ListOptions, ParsedList, Row, Span
+from lmdbvid.lists.row import ListedRow, ListOptions, ParsedList, Span
 from lmdbvid.lists.text import TextFile
 
 from .delimited import MAX_TITLE_LINES, split_lines
@@ -178,7 +178,7 @@ def recognise_layout(lines: Iterable[Line]) -> str:
     raise InputError(f"{example.where}, {text!r:.100}, can be read in several ways. Say which:{choices}")
 
 
-def to_row(line: Line, layout: str, parsed: ParsedList, options: ListOptions) -> Row:
+def to_row(line: Line, layout: str, parsed: ParsedList, options: ListOptions) -> ListedRow:
     if layout == "labels":
         span, labels = None, line.values
     elif layout in ("dali", "dali-frames"):
@@ -193,7 +193,7 @@ def to_row(line: Line, layout: str, parsed: ParsedList, options: ListOptions) ->
         # "frames-range" counts from 1 and includes its last: 1 to 17 is the span from 0 to 17.
         first, last = _leading_frame_numbers(line, layout, 2)
         span, labels = Span(max(0, first - 1), last, "frames"), line.values[2:]
-    row = Row(line.where, [line.path], [], {}, span, floors_end=layout == "dali")
+    row = ListedRow(line.where, [line.path], [], {}, span, floors_end=layout == "dali")
     for cell in labels:
         is_one_number = (parsed.decimal_comma or options.decimal_comma) and is_number(cell)
         parts = (

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from lmdbvid.errors import InputError
 from lmdbvid.format.columns import ArrayRef
-from lmdbvid.lists.cells import is_empty, quoted_list, to_time
-from lmdbvid.lists.columns import LABEL_COLUMNS, PATH_COLUMNS, SPANS, normal, path_columns
+from lmdbvid.lists.cells import is_empty, to_time
+from lmdbvid.lists.columns import LABEL_COLUMNS, MEDIA_COLUMNS, SPANS, normal, path_columns
 from lmdbvid.lists.datasets import DATASETS, LMDBVidTable
 from lmdbvid.lists.labels import label_cell, labels_in
-from lmdbvid.lists.row import ListOptions, ParsedList, Row, Span
+from lmdbvid.lists.media import as_list, names_in
+from lmdbvid.lists.row import ListedRow, ListOptions, ParsedList, Span
 
 from . import update_rows
 
@@ -32,21 +33,20 @@ def read(records: Records, syntax: str, options: ListOptions) -> ParsedList:
     """A table without a header, whose first record tells what it is. `syntax` is "JSON" or the like."""
     first = next(records(), None)
     columns = list(first.cells) if first and isinstance(first.cells, dict) else []
-    parsed = ParsedList(describe(columns, syntax), [])
+    parsed = described(columns, syntax)
     parsed.rows = to_rows(records, parsed, options)
     return parsed
 
 
-def describe(columns: Iterable[Hashable], syntax: str) -> str:
-    """Such as "Kinetics (CSV)", or "a table (CSV)"."""
+def described(columns: Iterable[Hashable], syntax: str) -> ParsedList:
+    """Without rows yet. Its kind is such as "Kinetics (CSV)", or "a table (CSV)"."""
     names = set(map(normal, columns))
-    for dataset in DATASETS:
-        if dataset.recognises(names):
-            return f"{dataset.name} ({syntax})"
-    return f"a table ({syntax})"
+    dataset = next((dataset for dataset in DATASETS if dataset.recognises(names)), None)
+    kind = f"{dataset.name if dataset else 'a table'} ({syntax})"
+    return ParsedList(kind, [], is_own_table=isinstance(dataset, LMDBVidTable))
 
 
-def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Iterator[Row]:
+def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Iterator[ListedRow]:
     """What has to be guessed on the way is counted in `parsed`."""
     if options.update:
         yield from update_rows.to_rows(records(), parsed, options)
@@ -57,28 +57,33 @@ def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Itera
             raise InputError(f"{where} is {cells!r:.40}, and should be an object with a path.")
         fields = {normal(column): cell for column, cell in cells.items()}
         columns = path_columns([name for name in fields if not isinstance(fields[name], ArrayRef)], options)
-        if not columns:
+        if options.path_column and not columns:
             raise InputError(
-                f"{where} has no column with a path among {list(fields)[:12]}. Name it with --path-column."
+                f"{where} has no column with a path among {list(fields)[:12]}. Check --path-column."
             )
-        is_text_only = columns == ["id"] and any_row_has_path()  # so its id only numbers the row
-        filled = [] if is_text_only else _filled(fields, columns)
-        if filled and isinstance(fields[filled[0]], list) and not _gives_row_per_file(filled[0]):
-            parsed.counts["have a list as their path, and are left out"] += 1
-            yield _row_left_out(fields[filled[0]], filled[0], where)
+        if columns == ["id"] and any_row_has_path():
+            columns = []  # its id only numbers the row
+        filled = _filled(fields, columns)
+        if not filled and not _may_lack_media(columns, parsed, options):
+            # Such as a line of totals, whose cells must not become classes or set a column's type.
+            yield ListedRow(where, [""], [], {}, column=columns[0])
             continue
-        paths = _paths(fields, filled, where, parsed)
-        if not paths:  # such as a line of totals, whose cells must not become classes or set a column's type
-            yield Row(where, [""], [], {})
-        for path in paths:
-            row = Row(where, [path], [], dict(fields), _span(fields, where, options))
-            listed_span = row.span
+        for row in _rows_of(fields, filled[0] if filled else None, where, parsed):
+            row = row._replace(span=(listed_span := _span(fields, where, options)))
             for dataset in DATASETS:
-                row = dataset.adjust(row)
-            if listed_span and row.span != listed_span and parsed.kind.startswith(LMDBVidTable.name):
+                if row.names or isinstance(dataset, LMDBVidTable):
+                    row = dataset.adjust(row)
+            if listed_span and row.span != listed_span and parsed.is_own_table:
                 parsed.counts[LMDBVidTable.two_spans] += 1
             row.labels.extend(_take_labels(row.fields, where, parsed, options))
             yield row
+
+
+def _may_lack_media(columns: list[str], parsed: ParsedList, options: ListOptions) -> bool:
+    """Whether a record whose path columns are empty may be meant, as a conversation without a picture is."""
+    if options.media_columns or parsed.is_own_table:
+        return True
+    return set(columns) <= set(MEDIA_COLUMNS) and not (parsed.fields_are_text and len(columns) == 1)
 
 
 def _has_path(cells: Any, options: ListOptions) -> bool:
@@ -91,53 +96,25 @@ def _has_path(cells: Any, options: ListOptions) -> bool:
 
 def _filled(fields: dict[str, Any], columns: list[str]) -> list[str]:
     """Those of the columns that are not empty. Beside an "image", a row may have `"video": []`."""
-    return [column for column in columns if not is_empty(fields[column]) and fields[column] != []]
+    return [column for column in columns if not is_empty(fields[column]) and fields[column] not in ([], "[]")]
 
 
-def _gives_row_per_file(column: str) -> bool:
-    """Only Hugging Face's "file_names" does. A conversation about several files is true of none alone."""
-    return column.endswith("file_names")
-
-
-def _row_left_out(files: list[Any], column: str, where: str) -> Row:
-    """A row whose path is a list, to be reported under the first of its files."""
-    why = f"its {column!r} is a list of length {len(files):,}, and a row's path must be one name, as text"
-    return Row(where, [f"{_unwrapped(files[0])!s:.200}"], [], {}, why_left_out=why)
-
-
-def _paths(fields: dict[str, Any], filled: list[str], where: str, parsed: ParsedList) -> list[str]:
-    """Those in the first of the filled columns."""
-    if not filled:
-        return []
-    column, cell = filled[0], fields[filled[0]]
-    if len(filled) > 1 and column not in PATH_COLUMNS:
-        parsed.counts[
-            f"name files in several columns, and point at {column!r}; --path-column names another"
-        ] += 1
-    cells = [cell]
-    if _gives_row_per_file(column):
-        cells = cell if isinstance(cell, list) else quoted_list(str(cell)) or [cell]
-    if len(cells) > 1:
-        parsed.counts[f"name several files in {column!r}, and give a row for each"] += 1
-    paths = [_to_path(cell, where) for cell in cells if not is_empty(cell)]
-    return [path for path in paths if path]
-
-
-def _unwrapped(cell: Any) -> Any:
-    for dataset in DATASETS:
-        cell = dataset.unwrap_path(cell)
-    return cell
-
-
-def _to_path(cell: Any, where: str) -> str:
-    cell = _unwrapped(cell)
-    if re.fullmatch(r"[0-9]{1,15}\.0", str(cell)):  # an id from a column of floats
-        return str(cell).removesuffix(".0")
-    if not isinstance(cell, str | int):
+def _rows_of(fields: dict[str, Any], column: str | None, where: str, parsed: ParsedList) -> list[ListedRow]:
+    """One, but Hugging Face's "file_names" gives a row for each file."""
+    if column is None:
+        return [ListedRow(where, [], [], fields)]
+    try:
+        names = names_in(fields[column])
+    except ValueError:
         raise InputError(
-            f"{where}: the path is {cell!r:.40}, and should be text. Name its column with --path-column."
-        )
-    return str(cell)
+            f"{where}: the path is {fields[column]!r:.40}, not text. Name its column with --path-column."
+        ) from None
+    paths = as_list(names)
+    if not column.endswith("file_names"):
+        return [ListedRow(where, paths[:1], [], fields, column=column, has_list=isinstance(names, list))]
+    if len(paths) > 1:
+        parsed.counts[f"name several files in {column!r}, and give a row for each"] += 1
+    return [ListedRow(where, [path], [], dict(fields), column=column) for path in paths or [""]]
 
 
 def _take_labels(

@@ -9,24 +9,31 @@ from lmdbvid.errors import InputError
 from lmdbvid.lists.cells import is_empty, to_number
 from lmdbvid.lists.columns import normal, path_columns
 from lmdbvid.lists.labels import label_cell, labels_in
-from lmdbvid.lists.row import ListOptions, ParsedList, Row
+from lmdbvid.lists.row import ListedRow, ListOptions, ParsedList
 
 LABELS = "labels"  # a row has this field only if it is to get other labels
 
 
-def to_rows(records: Iterable[tuple[str, Any]], parsed: ParsedList, options: ListOptions) -> Iterator[Row]:
+def to_rows(
+    records: Iterable[tuple[str, Any]], parsed: ParsedList, options: ListOptions
+) -> Iterator[ListedRow]:
+    spelled: tuple[Any, ...] = ()
     for where, cells in records:
         if not isinstance(cells, Mapping):
             raise InputError(f"{where} is {cells!r:.40}, and should be an object with a row_id or a path.")
         fields = {normal(column): cell for column, cell in cells.items()}
+        if tuple(cells) != spelled:
+            spelled = tuple(cells)
+            parsed.spellings.update((normal(column), str(column)) for column in cells)
         row_id = _take_row_id(fields, where)
-        names = []
+        column, names = "row_id", []
         if row_id is None:
-            names = [_take_path(fields, where, options, has_row_id="row_id" in map(normal, cells))]
+            column, name = _take_path(fields, where, options, has_row_id="row_id" in parsed.spellings)
+            names = [name]
         labels = _take_labels(fields, where, parsed, options)
         if labels is not None:
             fields[LABELS] = labels
-        yield Row(where, names, labels or [], fields, row_id=row_id)
+        yield ListedRow(where, names, labels or [], fields, None, column, row_id)
 
 
 def _take_row_id(fields: dict[str, Any], where: str) -> int | None:
@@ -39,14 +46,16 @@ def _take_row_id(fields: dict[str, Any], where: str) -> int | None:
     return int(number)
 
 
-def _take_path(fields: dict[str, Any], where: str, options: ListOptions, *, has_row_id: bool) -> str:
-    """Empty if the cell is. A column such as "video" may hold an array, and then it is a field."""
+def _take_path(
+    fields: dict[str, Any], where: str, options: ListOptions, *, has_row_id: bool
+) -> tuple[str, str]:
+    """The column that finds the row, and its cell: `key` if it is given. An array in "video" is a field."""
     could_be_names = [
         name for name, cell in fields.items() if is_empty(cell) or isinstance(cell, str | int | float)
     ]
-    if "key" in could_be_names and "id" in could_be_names and not options.path_column:
-        could_be_names.remove("id")
     columns = path_columns(could_be_names, options)
+    if "key" in could_be_names and not options.path_column:
+        columns = ["key", *columns]
     if not columns and not has_row_id:
         raise InputError(
             f"{where} has neither a row_id nor a path among {list(fields)[:12]}. Add the column `row_id` or "
@@ -55,8 +64,8 @@ def _take_path(fields: dict[str, Any], where: str, options: ListOptions, *, has_
     for column in columns:
         if not is_empty(fields[column]):
             cell = fields.pop(column)
-            return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-    return ""
+            return column, str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return "", ""
 
 
 def _take_labels(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from lmdbvid.errors import InputError
 from lmdbvid.lists.cells import to_label
-from lmdbvid.lists.row import ParsedList, Row, Span
+from lmdbvid.lists.row import ListedRow, ParsedList, Span
 from lmdbvid.lists.text import TextFile
 
 from .delimited import split_lines
@@ -26,7 +26,7 @@ def read(text: TextFile) -> ParsedList:
     return ParsedList("VGGSound (CSV)", _rows(text))
 
 
-def _rows(text: TextFile) -> Iterator[Row]:
+def _rows(text: TextFile) -> Iterator[ListedRow]:
     for line_number, cells in split_lines(text.lines(), ","):
         where = f"line {line_number}"
         if len(cells) != 4 or not cells[1].isdecimal():
@@ -43,4 +43,4 @@ def _rows(text: TextFile) -> Iterator[Row]:
             youtube_id,
         ]
         fields = {"youtube_id": youtube_id, "start": start, "split": split}
-        yield Row(where, names, [to_label(label, where)], fields, Span(start, end, "source"))
+        yield ListedRow(where, names, [to_label(label, where)], fields, Span(start, end, "source"))

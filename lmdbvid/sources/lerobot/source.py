@@ -14,12 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import InputError
+from lmdbvid.format.column_writer import ColumnWriter
 from lmdbvid.format.schema import dumps
 from lmdbvid.io import paths
 from lmdbvid.media.ingest.files import File, StreamSource
+from lmdbvid.packs.pack import Pack
 from lmdbvid.sources.item import Item, Skipped, check_item
 from lmdbvid.sources.layout import ImportRequest
-from lmdbvid.sources.source import OwnSplit, Reference, Source
+from lmdbvid.sources.source import Source, Unit
+from lmdbvid.sources.tables import NewTable, split_of_items
 
 from .meta import Episode, Meta, VideoSpan, read_info
 from .tables import DataFile, arrow, to_array
@@ -38,7 +41,6 @@ def open_lerobot(request: ImportRequest) -> Source | None:
 
 class LeRobot(Source):
     def __init__(self, meta: Meta, *, raw: Iterable[str] = ()) -> None:
-        arrow()  # refuses now if it is missing
         if not meta.cameras:
             raise InputError(
                 f"{meta.folder} is LeRobot without any camera, so there are no pictures to pack."
@@ -58,16 +60,14 @@ class LeRobot(Source):
         self._data_file: DataFile | None = None
         self._notes = Counter[str]()  # on the episode that is being loaded
 
-    def __iter__(self) -> Iterator[Item | Skipped]:
-        return map(self.load, self._meta.episodes())
-
-    def references(self) -> Iterator[Reference]:
-        return (Reference(_key(episode), None, episode) for episode in self._meta.episodes())
+    def units(self) -> Iterator[Unit]:
+        return (Unit(_key(episode), None, episode) for episode in self._meta.episodes())
 
     def count(self) -> int:
         return sum(1 for _ in self._meta.episodes())
 
-    def load(self, locator: Episode) -> Item | Skipped:
+    def load(self, unit: Unit) -> Item | Skipped:
+        locator: Episode = unit.locator
         self._notes.clear()
         try:
             item = check_item(self._item(locator, self._rows(locator)))
@@ -75,13 +75,15 @@ class LeRobot(Source):
             return Skipped(_key(locator), str(error))
         return dataclasses.replace(item, notes=dict(self._notes))
 
-    def own_splits(self) -> list[OwnSplit]:
+    def split_names(self) -> list[str]:
         counts = self._episodes_by_split()
-        return [
-            OwnSplit(name, "meta/info.json", functools.partial(_is_among, numbers))
-            for name, numbers in self._splits.items()
-            if counts[name]
-        ]
+        return [name for name in self._splits if counts[name]]
+
+    def tables(self, pack: Pack, columns: ColumnWriter) -> Iterator[NewTable]:
+        for name in self.split_names():
+            yield split_of_items(
+                pack, name, "meta/info.json", functools.partial(_is_among, self._splits[name])
+            )
 
     def notes(self) -> list[str]:
         notes = []

@@ -15,7 +15,7 @@ from lmdbvid.io import paths
 from lmdbvid.lists.text import check_encoding
 from lmdbvid.sources.folder import FolderSource
 from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped, Stream, check_item
-from lmdbvid.sources.source import OwnList, Reference, Source
+from lmdbvid.sources.source import OwnList, Source, Unit
 
 from .parallel import NameIndex, ParallelFolder, may_be_media, name_of
 from .sidecars import is_sidecar, read_fields
@@ -90,14 +90,12 @@ class PairedFolder(Source):
             for name, folder in self._pairing.streams.items()
         ]
 
-    def __iter__(self) -> Iterator[Item | Skipped]:
-        return (entry if isinstance(entry, Skipped) else self.load(entry) for entry in self._entries())
-
-    def references(self) -> Iterator[Reference | Skipped]:
+    def units(self) -> Iterator[Unit | Skipped]:
         for entry in self._entries():
-            yield entry if isinstance(entry, Skipped) else Reference.to(entry.item, locator=entry)
+            yield entry if isinstance(entry, Skipped) else Unit(entry.item.key, entry.item.label, entry)
 
-    def load(self, locator: _Paired) -> Item | Skipped:
+    def load(self, unit: Unit) -> Item | Skipped:
+        locator: _Paired = unit.locator
         notes = locator.notes.copy()
         try:
             meta = read_fields(locator.sidecars, self._encoding, notes)
@@ -163,9 +161,6 @@ class PairedFolder(Source):
 
     def own_lists(self) -> Iterator[OwnList]:
         return self._main.own_lists()
-
-    def path_of(self, key: str) -> str:
-        return self._main.path_of(key)
 
     def notes(self) -> list[str]:
         return self._main.notes()

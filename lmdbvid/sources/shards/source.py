@@ -7,9 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from lmdbvid.scratch import DiskList
+from lmdbvid.format.column_writer import ColumnWriter
+from lmdbvid.lists.split_names import PURPOSE_BY_WORD, PURPOSE_WORD
+from lmdbvid.packs.pack import Pack
 from lmdbvid.sources.item import Item, Skipped
-from lmdbvid.sources.source import LazyItems, OwnSplit, Reference, Source, SourcePart
+from lmdbvid.sources.source import LazyItems, Source, Unit
+from lmdbvid.sources.tables import NewTable, split_of_items
 
 from .files import ShardFile
 
@@ -33,18 +36,11 @@ class ShardedSource(Source):
         self._classes, self._notes = list(classes), list(notes)
         self._split_by_shard = {shard.name: place_of(shard.name).split for shard in shards}
 
-    def __iter__(self) -> Iterator[Item | Skipped]:
-        for shard in self._shards:
-            yield from self._read(shard)
+    def units(self) -> Iterator[Unit]:
+        return (Unit(shard.name, None, shard) for shard in self._shards)
 
-    def references(self) -> Iterator[Reference]:
-        return (Reference(shard.name, None, shard) for shard in self._shards)
-
-    def load(self, locator: ShardFile) -> LazyItems:
-        return LazyItems(functools.partial(self._read, locator))
-
-    def split(self, references: DiskList[Reference | Skipped], total: int) -> Iterator[SourcePart]:
-        return (part._replace(length=None) for part in super().split(references, total))
+    def load(self, unit: Unit) -> LazyItems:
+        return LazyItems(functools.partial(self._read, unit.locator))
 
     def classes(self) -> list[str]:
         return self._classes
@@ -52,9 +48,12 @@ class ShardedSource(Source):
     def notes(self) -> list[str]:
         return self._notes
 
-    def own_splits(self) -> list[OwnSplit]:
-        names = dict.fromkeys(name for name in self._split_by_shard.values() if name)
-        return [OwnSplit(name, "the shards' names", functools.partial(self._is_in, name)) for name in names]
+    def split_names(self) -> list[str]:
+        return list(dict.fromkeys(name for name in self._split_by_shard.values() if name))
+
+    def tables(self, pack: Pack, columns: ColumnWriter) -> Iterator[NewTable]:
+        for name in self.split_names():
+            yield split_of_items(pack, name, "the shards' names", functools.partial(self._is_in, name))
 
     def _is_in(self, split: str, key: str) -> bool:
         while key and key not in self._split_by_shard:
@@ -62,12 +61,6 @@ class ShardedSource(Source):
         return self._split_by_shard.get(key) == split
 
 
-_SPLIT_BY_WORD = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
-}
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_BY_WORD)})(?![a-z])", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?P<split>[^/]+)-[0-9]{5}-of-[0-9]{5}[^/]*$")
 
 
@@ -82,10 +75,10 @@ def place_of(name: str) -> ShardPlace:
     "data/fr_train" is the split "train" of "data/fr_*", and "data/0001" has no split.
     """
     numbered = _NUMBERED.search(name)
-    words = list(_SPLIT_WORD.finditer(name))
+    words = list(PURPOSE_WORD.finditer(name))
     # In train/data-00000-of-00002 the folder is the split.
     if numbered and (not words or words[-1].start() >= numbered.start()):
         return ShardPlace(f"{name[: numbered.start()]}*", numbered["split"])
     if words:
-        return ShardPlace(f"{name[: words[-1].start()]}*", _SPLIT_BY_WORD[words[-1][1].lower()])
+        return ShardPlace(f"{name[: words[-1].start()]}*", PURPOSE_BY_WORD[words[-1][1].lower()])
     return ShardPlace(f"{name[: name.rfind('/') + 1]}*", None)

@@ -16,7 +16,7 @@ import numpy as np
 from lmdbvid.errors import MediaError
 from lmdbvid.media.decode.images import sniff
 from lmdbvid.media.ingest.files import File
-from lmdbvid.scratch import KeyNumbers
+from lmdbvid.scratch import DiskSet
 from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped
 from lmdbvid.sources.layout import ImportRequest
 
@@ -110,7 +110,7 @@ def _limit_bytes(part: _Part) -> int:
 
 
 def read_tar(shard: ShardFile, *, request: ImportRequest) -> Iterator[Item | Skipped]:
-    keys = KeyNumbers()
+    keys = DiskSet()
     last_key = None
     try:
         for group in _groups(shard):
@@ -129,7 +129,7 @@ def read_tar(shard: ShardFile, *, request: ImportRequest) -> Iterator[Item | Ski
         yield shard.lost(str(error), f"whatever follows {last_key!r} is" if last_key else "all of it is")
 
 
-def _numbered(key: str, keys: KeyNumbers) -> str:
+def _numbered(key: str, keys: DiskSet) -> str:
     number = 2
     while not keys.add(f"{key}~{number}"):
         number += 1

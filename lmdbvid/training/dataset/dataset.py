@@ -54,7 +54,8 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
             That and torch's random calls follow the sample's seeds, and draw alike for every stream.
             Raw streams go only through torchvision's v2 transforms, and those that take `raw`.
         layout: "TCHW", "CTHW" or "THWC". Each is a view of channels-last memory.
-        split: Which rows. The default is the split "default" if there is one, and else every item.
+        split: Which rows. The default is the split "default" if there is one, and else every item, which is
+            also "items". A pack with splits for training and for validation or testing needs a name.
         fields: Columns of the split, keys of `meta`, per-frame arrays, or built-in columns such as "row_id",
             to add to each sample. An array that was given to `annotate` is a tensor of its dtype.
         defaults: By field, the value for a row that lacks it or has null. Each sample gets its own copy.
@@ -122,7 +123,7 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
     @frames.setter
     def frames(self, frames: Picker | Windows | int | None) -> None:
         if frames is None:
-            frames = 16 if self.store.row_table.snapshot.has_videos() else 1
+            frames = 16 if self.store.row_table.pack.has_videos() else 1
         if isinstance(frames, Windows) and frames.offsets:
             check_offsets(frames.offsets, self.streams, self.fields)
         self._frames: Picker | Windows | Literal[0]
@@ -232,7 +233,7 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
         frames, views = self._frames, None
         if isinstance(frames, int):  # which is 0
             self._refuse_options_for_pixels()  # they may have been set since
-        elif self.audio and not video.num_frames:  # an audio file
+        elif self.audio and video.key and not video.num_frames:  # an audio file
             # Empty pixels, so that a batch which also has videos is refused, and does not lose them.
             sample |= {name: torch.empty(0, dtype=torch.uint8) for name in self.streams or ["video"]}
         else:
@@ -250,7 +251,7 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
                 raise InputError(
                     f"fields= names {name!r}, which samples have already. Leave it out, or rename it."
                 )
-            sample[name] = read_field(video, name, views, self.defaults, self.rows.row_table, context)
+            sample[name] = read_field(video, name, views, self.defaults, context)
         return sample
 
     def _read_streams(

@@ -14,9 +14,8 @@ from lmdbvid.errors import InputError, UnknownKeyError
 from lmdbvid.format.columns import ARRAY_TYPES, ColumnArray
 from lmdbvid.lists.columns import normal
 from lmdbvid.lists.row import BUILT_IN
-from lmdbvid.packs.built_in import built_in_value
-from lmdbvid.packs.rows import RowTable, SplitRows
-from lmdbvid.packs.table import ABSENT
+from lmdbvid.packs.rows import ABSENT
+from lmdbvid.packs.table import LABELS
 from lmdbvid.packs.video import Video
 from lmdbvid.training.batches.collate import Ragged
 
@@ -46,7 +45,6 @@ def read_field(
     name: str,
     views: Views | None,
     defaults: Mapping[str, Any],
-    rows: RowTable,
     context: SampleContext,
 ) -> Any:
     """A value that is the sample's own to change. A sample without frames has no `views`."""
@@ -60,12 +58,12 @@ def read_field(
         )
     value = _own_value(video, name)
     if value is ABSENT and name in BUILT_IN and not _is_field_of_split(video, name):
-        return built_in_value(video, name)
+        return video.row.built_in(name)
     if value is ABSENT or value is None:
         if name in defaults:
             value = copy.deepcopy(defaults[name])
-        elif value is ABSENT or _was_cleared(video, name):
-            raise _no_value(video, name, rows, is_null=value is None)
+        elif value is ABSENT or any(map(video.row.was_cleared, _spellings(name))):
+            raise _no_value(video, name, is_null=value is None)
     if isinstance(value, ColumnArray):
         return _read_tensor(value, name, context)
     return Ragged(value) if isinstance(value, list) else value
@@ -78,7 +76,7 @@ def prefetch_field(video: Video, name: str, views: Views | None) -> None:
     elif isinstance(value := _own_value(video, name), ColumnArray):
         value.files.hold(value.data)
     elif is_built_in(video, name):
-        built_in_value(video, name)
+        video.row.built_in(name)
 
 
 def is_built_in(video: Video, name: str) -> bool:
@@ -101,23 +99,19 @@ def _spellings(name: str) -> tuple[str, ...]:
 def _own_value(video: Video, name: str) -> Any:
     """Plain data, None, a ColumnArray, or ABSENT."""
     for spelling in _spellings(name):
-        value = video.fields.get(spelling)
+        value = video.row.get(spelling)
         if "meta" in vars(video) and not isinstance(value, ColumnArray):  # a picker may have changed it
             value = video.meta.get(spelling, ABSENT)
         if value is not ABSENT:
             return value
+    if name == LABELS:  # as in `table()`
+        return [video.label] if video.label >= 0 else []
     return ABSENT
 
 
 def _is_field_of_split(video: Video, name: str) -> bool:
     """Then a row that lacks it must not get the built-in value of that name, which means something else."""
-    return video.fields.row is not None and name in video.fields.row.split.about["fields"]
-
-
-def _was_cleared(video: Video, name: str) -> bool:
-    """Whether its None comes from an update. One in a list or in `meta` is a value like any other."""
-    row = video.fields.row
-    return row is not None and any(row.split.updated(one, row.position) is None for one in _spellings(name))
+    return name in video.row.table.fields
 
 
 def _read_tensor(array: ColumnArray, name: str, context: SampleContext) -> torch.Tensor:
@@ -129,19 +123,20 @@ def _read_tensor(array: ColumnArray, name: str, context: SampleContext) -> torch
     return torch.from_numpy(memory).view(dtype).view(array.shape)
 
 
-def _no_value(video: Video, name: str, rows: RowTable, *, is_null: bool) -> InputError | UnknownKeyError:
+def _no_value(video: Video, name: str, *, is_null: bool) -> InputError | UnknownKeyError:
     if name in video.arrays:
         return InputError(
             f"{video.key!r}: {name!r} has a row for each frame, and this sample has no frames. "
             f"Give the dataset frames=, or use dataset.video(index).read_array({name!r})."
         )
-    others = [other for other in [*video.fields.all(), *video.arrays] if other not in _spellings(name)]
+    others = [other for other in [*video.row.fields(), *video.arrays] if other not in _spellings(name)]
     lack = f"has null for the field {name!r}" if is_null else f"has no field {name!r}, only {others}"
     fix = f"Pass defaults={{{name!r}: ...}}"
-    if not (isinstance(rows, SplitRows) and video.fields.row):
+    split = video.row.table.name
+    if split is None:
         return UnknownKeyError(f"{video.key!r} {lack}. {fix}, or name a split that has it.")
     column = _spellings(name)[-1]
     return UnknownKeyError(
-        f"{video.key!r} (row_id {video.fields.row.row_id} of the split {rows.name!r}) {lack}. {fix}, fill it "
+        f"{video.key!r} (row_id {video.row.row_id} of the split {split!r}) {lack}. {fix}, fill it "
         f'in with annotate(update=True), or select the rows where "{column} IS NOT NULL".'
     )

@@ -10,7 +10,6 @@ from typing import Protocol
 
 from lmdbvid.format.blob import ByteRange
 from lmdbvid.io.folder import Folder
-from lmdbvid.io.local import LocalFolder
 from lmdbvid.media.decode.cursor import ranges_to_read
 from lmdbvid.packs.store import Videos
 from lmdbvid.packs.video import Video, plan_of
@@ -34,8 +33,8 @@ class Prefetching(Protocol):
 
 
 def remote_folder(rows: Videos) -> Folder | None:
-    folder = rows.row_table.snapshot.folder
-    return None if isinstance(folder, LocalFolder) else folder
+    folder = rows.row_table.pack.folder
+    return folder if folder.is_remote else None
 
 
 def can_foresee(frames: Picker | Windows, *, with_seeds: bool) -> bool:
@@ -54,7 +53,8 @@ def packet_ranges(streams: Mapping[str, Video], views: Views, *, may_sweep: bool
 
 
 def fetch_ranges(video: Video, ranges: Iterable[ByteRange]) -> None:
-    video.item.blob.hold(sorted(ranges))
+    if video.key:
+        video.item.blob.hold(sorted(ranges))
 
 
 def fetch_whole_if_small(video: Video) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
@@ -9,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.errors import DamagedPackError
-from lmdbvid.packs.rows import RowTable
-from lmdbvid.packs.video import Video
+from lmdbvid.packs.table import Table
+from lmdbvid.packs.video import Video, video_at
 
 from .fields import array_shapes
 
@@ -40,7 +41,7 @@ def buckets_behind(*choosers: object) -> ShapeChooser | None:
 
 
 def in_same_bucket(
-    drawn: int, failed: Sequence[int], rows: RowTable, buckets: ShapeChooser, rng: np.random.Generator
+    drawn: int, failed: Sequence[int], rows: Table, buckets: ShapeChooser, rng: np.random.Generator
 ) -> int:
     """A row that fits the batch of the first that failed: `drawn` if it does, and else one near it."""
     wanted = int(_buckets_from(failed[0], rows, buckets)[0])
@@ -58,13 +59,13 @@ def in_same_bucket(
     return drawn
 
 
-def _buckets_from(row: int, rows: RowTable, buckets: ShapeChooser) -> NDArray[np.int64]:
+def _buckets_from(row: int, rows: Table, buckets: ShapeChooser) -> NDArray[np.int64]:
     """The bucket of this row, and of those after it on its page. A damaged item raises nothing here."""
-    return buckets.buckets_of_page(rows.page_from(row), row, rows.video)
+    return buckets.buckets_of_page(rows.page_from(row), row, functools.partial(video_at, rows))
 
 
 def with_same_shapes(
-    failed: Sequence[int], rows: RowTable, fields: Sequence[str], rng: np.random.Generator
+    failed: Sequence[int], rows: Table, fields: Sequence[str], rng: np.random.Generator
 ) -> int:
     """A row whose arrays fit the batch of the first that failed. No `Buckets` is at hand with `frames=0`.
 
@@ -76,7 +77,7 @@ def with_same_shapes(
     return next(fitting, candidates[0] if candidates else failed[0])
 
 
-def _most_alike_first(row: int, rows: RowTable, rng: np.random.Generator) -> list[int]:
+def _most_alike_first(row: int, rows: Table, rng: np.random.Generator) -> list[int]:
     """The rows around this one: those of its size first, and of them the nearest in length."""
     first = max(0, min(row - _NEIGHBOURS // 2, len(rows) - _NEIGHBOURS))
     stop = min(first + _NEIGHBOURS, len(rows))
@@ -90,8 +91,8 @@ def _most_alike_first(row: int, rows: RowTable, rng: np.random.Generator) -> lis
     return ordered
 
 
-def _shapes_of(row: int, rows: RowTable, fields: Sequence[str]) -> dict[str, tuple[int, ...]] | None:
+def _shapes_of(row: int, rows: Table, fields: Sequence[str]) -> dict[str, tuple[int, ...]] | None:
     try:
-        return array_shapes(rows.video(row), fields)
+        return array_shapes(video_at(rows, row), fields)
     except DamagedPackError:
         return None

@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
-from lmdbvid.packs.rows import RowTable
-from lmdbvid.packs.video import Video
+from lmdbvid.packs.table import Table
+from lmdbvid.packs.video import Video, video_at
 
 MAX_OFFSETS = 1_000_000  # for one name
 
@@ -104,13 +104,13 @@ class _Page(NamedTuple):
 class WindowIndex:
     """Finds a window by its number. It keeps running totals per page of rows, and no list of windows."""
 
-    def __init__(self, rows: RowTable, windows: Windows) -> None:
+    def __init__(self, rows: Table, windows: Windows) -> None:
         self._rows, self._windows = rows, windows
         self._cached_totals: _Totals | None = None
         self._latest_page: _Page | None = None
         self._latest_video: tuple[int, Video] | None = None
 
-    def __reduce__(self) -> tuple[type[WindowIndex], tuple[RowTable, Windows]]:
+    def __reduce__(self) -> tuple[type[WindowIndex], tuple[Table, Windows]]:
         return WindowIndex, (self._rows, self._windows)
 
     def _totals(self) -> _Totals:
@@ -146,7 +146,7 @@ class WindowIndex:
         """A row's Video: the same object as last time, if that was of the same row."""
         latest = self._latest_video
         if latest is None or latest[0] != row:
-            self._latest_video = latest = (row, self._rows.video(row))
+            self._latest_video = latest = (row, video_at(self._rows, row))
         return latest[1]
 
     def _page(self, number: int) -> _Page:

@@ -94,7 +94,7 @@ class SweepFinder:
             first, last = reader_of(stream).table.take(stream.first_frame + ends)["entry"].tolist()
             first_entries.append(first)
             last_entries.append(last)
-        return _Extent(video.item.index, video.first_frame + start, first_entries, last_entries)
+        return _Extent(video.item.number, video.first_frame + start, first_entries, last_entries)
 
     def _open(self, dataset: LMDBVideoDataset, row: int) -> _Row:
         if not (self._row and self._row.dataset is dataset and self._row.number == row):

@@ -77,7 +77,9 @@ class BucketSampler(ResumableSampler[list[int]]):
             )
         self._batch_edges = np.cumsum([0, *batch_counts])
         size = int(self._batch_edges[-1])
-        super().__init__(size, shuffle=shuffle, seed=seed, even=even, rank=rank, world_size=world_size)
+        super().__init__(
+            size, dataset, shuffle=shuffle, seed=seed, even=even, rank=rank, world_size=world_size
+        )
 
     def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[list[int]]:
         """Batches are numbered bucket after bucket.

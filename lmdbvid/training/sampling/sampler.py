@@ -16,6 +16,7 @@ from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.training.dataset.indexing import SeededIndex
 
+from .identity import RowsInState
 from .permutation import permute
 
 _BLOCK_POSITIONS = 1024  # how many are computed at once
@@ -48,6 +49,7 @@ class ResumableSampler(Sampler[T], Generic[T]):
     def __init__(
         self,
         size: int,
+        dataset: object,
         *,
         shuffle: bool,
         seed: int,
@@ -56,6 +58,7 @@ class ResumableSampler(Sampler[T], Generic[T]):
         world_size: int | None,
     ) -> None:
         self.size, self.shuffle, self.seed = size, shuffle, checks.whole("seed", seed, 0)
+        self._rows = RowsInState(dataset)
         self.even = shuffle if even is None else even
         if (rank is None) != (world_size is None):
             raise InputError("Pass both rank and world_size, or neither.")
@@ -144,7 +147,8 @@ class ResumableSampler(Sampler[T], Generic[T]):
 
     def state_at(self, cursor: Cursor) -> dict[str, int]:
         position = min(self.position_of(cursor), self.size)
-        return {"epoch": cursor.epoch, "position": position, "seed": self.seed, "size": self.size}
+        state = {"epoch": cursor.epoch, "position": position, "seed": self.seed, "size": self.size}
+        return state | self._rows.state()
 
     def state_dict(self, *, consumed: int | None = None) -> dict[str, int]:
         """Where the epoch stands: the same on every rank.
@@ -169,10 +173,12 @@ class ResumableSampler(Sampler[T], Generic[T]):
             raise InputError(
                 f"This is not the state of an lmdbvid sampler or loader: it has {sorted(state)}."
             )
-        if state["size"] != self.size and 0 < state["position"] < state["size"]:
+        if 0 < state["position"] < state["size"] and (state["size"] != self.size or self._rows.differ(state)):
+            sizes = f"{state['size']:,}, and this one has {self.size:,}"
+            what = "other rows" if state["size"] == self.size else sizes
             raise InputError(
-                f"The state is from the middle of an epoch of {state['size']:,}, and this one has "
-                f"{self.size:,}. Use the same data, or go on with set_epoch({state['epoch'] + 1})."
+                f"The state is from the middle of an epoch of {what}. "
+                f"{self._rows.remedy(state)}, or go on with set_epoch({state['epoch'] + 1})."
             )
         self.epoch, self.seed = int(state["epoch"]), int(state["seed"])
         self.start = self.size if state["position"] >= state["size"] else int(state["position"])
@@ -204,7 +210,9 @@ class EpochSampler(ResumableSampler[int]):
         world_size: int | None = None,
     ) -> None:
         size = len(dataset) if isinstance(dataset, Sized) else checks.whole("dataset", dataset, 0)
-        super().__init__(size, shuffle=shuffle, seed=seed, even=even, rank=rank, world_size=world_size)
+        super().__init__(
+            size, dataset, shuffle=shuffle, seed=seed, even=even, rank=rank, world_size=world_size
+        )
 
     def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[int]:
         seeds = (self.seed, epoch)

@@ -62,7 +62,7 @@ class WeightedSampler(ResumableSampler[int]):
         else:
             size = checks.whole("num_samples", num_samples)
         self._latest_tickets: dict[tuple[int, int], Tickets] = {}  # one entry, by seed and epoch
-        super().__init__(size, shuffle=True, seed=seed, even=True, rank=rank, world_size=world_size)
+        super().__init__(size, dataset, shuffle=True, seed=seed, even=True, rank=rank, world_size=world_size)
 
     def _tickets_of(self, epoch: int) -> Tickets:
         tickets = self._latest_tickets.get((self.seed, epoch))

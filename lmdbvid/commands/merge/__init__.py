@@ -1,1 +1,0 @@
-"""`merge`: copying packs, or a part of them, into one."""

@@ -1,1 +1,0 @@
-"""`annotate(update=True)`: changing some columns of some rows of a split."""

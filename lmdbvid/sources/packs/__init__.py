@@ -1,0 +1,1 @@
+"""Packs as the source of another, for `merge` and `import`."""

@@ -1,0 +1,1 @@
+"""A folder that `unpack` wrote, as the source of a pack."""

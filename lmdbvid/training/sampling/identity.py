@@ -1,0 +1,84 @@
+"""Which rows a saved position counts in."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+from torch.utils.data import ConcatDataset, Subset
+
+from lmdbvid.format.schema import dumps
+from lmdbvid.packs.batch import Batch
+from lmdbvid.packs.pack import Pack
+from lmdbvid.packs.store import Videos
+from lmdbvid.packs.table import Table
+
+_KEYS_COMPARED = 64
+_JSON_BITS = 53  # a larger number would not survive every checkpoint
+
+
+class RowsInState:
+    """A state has a digest of the rows' ids, and the version of each pack. Only fields may change."""
+
+    def __init__(self, dataset: object) -> None:
+        self._parts = list(_parts_of(dataset))
+        self._packs = list(dict.fromkeys(part.pack for part in self._parts if isinstance(part, Table)))
+
+    @functools.cached_property
+    def _digest(self) -> int:
+        digest = xxhash.xxh3_64()
+        for part in self._parts:
+            if isinstance(part, Table):
+                for data in _identity_of(part):
+                    digest.update(data)
+            else:
+                digest.update(np.asarray(part.indices, np.int64).tobytes())
+        return digest.intdigest() >> 64 - _JSON_BITS
+
+    def _packs_by_entry(self) -> dict[str, Pack]:
+        return {f"version_{n}" if n else "version": pack for n, pack in enumerate(self._packs)}
+
+    def state(self) -> dict[str, int]:
+        versions = {entry: pack.version["number"] for entry, pack in self._packs_by_entry().items()}
+        return {"rows": self._digest, **versions} if versions else {}
+
+    def differ(self, state: Mapping[str, Any]) -> bool:
+        """A sampler that was given only a length cannot tell, and neither can its state."""
+        return bool(self._packs) and "rows" in state and int(state["rows"]) != self._digest
+
+    def remedy(self, state: Mapping[str, Any]) -> str:
+        stores = []
+        for entry, pack in self._packs_by_entry().items():
+            number = int(state.get(entry, pack.version["number"]))
+            if number > pack.manifest["version"]["number"]:
+                continue  # it is of another pack, or of this one before a merge
+            if len(Pack(pack.folder, pack.manifest, number).removed_since):
+                return (
+                    f"It was saved at version {number} of {pack.path}, and items were removed since, from "
+                    "that version too. Begin the epoch again"
+                )
+            if number != pack.version["number"]:
+                stores.append(f"Store({str(pack.path)!r}, version={number})")
+        return f"Give the dataset {' and '.join(stores)}" if stores else "Use the same data"
+
+
+def _parts_of(dataset: object) -> Iterator[Table | Subset[Any]]:
+    if isinstance(dataset, ConcatDataset):
+        for part in dataset.datasets:
+            yield from _parts_of(part)
+    elif isinstance(dataset, Subset):
+        yield dataset
+        yield from _parts_of(dataset.dataset)
+    elif isinstance(rows := getattr(dataset, "rows", dataset), Videos):
+        yield rows.row_table
+
+
+def _identity_of(table: Table) -> Iterator[bytes]:
+    """Ids tell the rows of one pack apart. Every pack counts from 0, so some keys go with them."""
+    for positions in table.subset.batches():
+        yield table.rows.row_ids(positions).tobytes()
+    rows = np.linspace(0, len(table) - 1, min(len(table), _KEYS_COMPARED)).astype(np.int64)
+    yield dumps(Batch(table, table.subset.positions(rows)).keys)

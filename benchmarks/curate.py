@@ -48,12 +48,12 @@ def key_of(video: int) -> str:
     return f"{video:09d}.mp4"
 
 
-def _examine_only_the_first(items: Any, results: Any, *, settings: Any, **_: Any) -> None:
+def _examine_only_the_first(items: Any, results: Any, *, setup: Any, **_: Any) -> None:
     """In place of the packer's workers. The videos differ only in the key in their records."""
     first = None
     for item in items:
         if first is None:
-            first = pack_item(item, settings, spool := Spool(io.BytesIO()))
+            first = pack_item(item, setup.settings, spool := Spool(io.BytesIO()))
             blob = spool.fetch(0, spool.size)
             body, fields = blob[: -first.record_bytes], loads(blob[-first.record_bytes :])
         record = dumps(fields | {"key": item.key})
@@ -78,6 +78,11 @@ def made_pack(count: int) -> Path:
     return path
 
 
+def row_ids(count: int) -> range:
+    """They follow those of the videos."""
+    return range(count // SCENES, count // SCENES + count)
+
+
 def update(path: Path, rows: Any) -> None:
     lmdbvid.annotate(path, rows, split=SPLIT, update=True)
 
@@ -96,12 +101,17 @@ def time_and_peak(action: Callable[[], object]) -> str:
 
 
 def write_numbers(path: Path, count: int) -> Figures:
-    scores = pa.table({"row_id": np.arange(count), "aesthetic": np.random.default_rng(1).random(count)})
+    scores = pa.table(
+        {
+            "row_id": np.arange(count) + row_ids(count).start,
+            "aesthetic": np.random.default_rng(1).random(count),
+        }
+    )
     return {"Writing a column of numbers, from Arrow": time_and_peak(partial(update, path, scores))}
 
 
 def write_captions(path: Path, count: int) -> Figures:
-    rows = ({"row_id": row, "text": f"A slow pan over scene {row}, in soft light."} for row in range(count))
+    rows = ({"row_id": row, "text": f"A slow pan over scene {row}, in soft light."} for row in row_ids(count))
     return {"Writing a column of captions, from dicts": time_and_peak(partial(update, path, rows))}
 
 
@@ -140,7 +150,9 @@ def small_updates(path: Path, count: int) -> Figures:
     for number in range(UPDATES // 2):
         values = {"aesthetic": rng.random(), "text": f"A slow pan, as update {number} has it, in soft light."}
         rows = rng.choice(count, UPDATED_ROWS, replace=False).tolist()
-        by_id.append(seconds_of(partial(update, path, [{"row_id": row} | values for row in rows])))
+        by_id.append(
+            seconds_of(partial(update, path, [{"row_id": row_ids(count)[row]} | values for row in rows]))
+        )
         videos = rng.choice(count // SCENES, UPDATED_ROWS // SCENES, replace=False).tolist()
         by_path.append(seconds_of(partial(update, path, [{"path": key_of(n)} | values for n in videos])))
     after = lmdbvid.LMDBVideoDataset(path, split=SPLIT, frames=0, fields=FIELDS)
@@ -161,7 +173,7 @@ def small_updates(path: Path, count: int) -> Figures:
 
 
 def field_reader(dataset: Any, indices: list[int]) -> Callable[[int], object]:
-    fields = {index: dataset.video(index).fields for index in indices}
+    fields = {index: dataset.video(index).row for index in indices}
     return lambda index: (fields[index].get("aesthetic"), fields[index].get("text"))
 
 
@@ -178,6 +190,22 @@ def reader_memory(path: Path, count: int) -> Figures:
     return {f"A reader after {READS:,} and {2 * READS:,} random samples": " and ".join(sizes) + " MB"}
 
 
+def write_pairs(path: Path, count: int) -> Figures:
+    pairs = np.random.default_rng(4).integers(0, count // SCENES, (count, 2))
+    rows = ({"chosen": key_of(one), "rejected": key_of(other)} for one, other in pairs)
+    action = partial(lmdbvid.annotate, path, rows, split="pairs", media_columns=["chosen", "rejected"])
+    return {"Writing a split whose rows have two media each": time_and_peak(action)}
+
+
+def pair_reader_memory(path: Path, count: int) -> Figures:
+    pairs, sizes = lmdbvid.Store(path).split("pairs"), []
+    for indices in np.random.default_rng(5).integers(0, count, (2, READS)).tolist():
+        for index in indices:
+            assert len([video.read([0]) for video in pairs[index].media.values()]) == 2
+        sizes.append(f"{Meter().read().private:.1f}")
+    return {"A reader of both, without torch, after as many": " and ".join(sizes) + " MB"}
+
+
 STEPS = (
     write_numbers,
     write_captions,
@@ -186,6 +214,8 @@ STEPS = (
     select_against_duckdb,
     small_updates,
     reader_memory,
+    write_pairs,
+    pair_reader_memory,
 )
 
 

@@ -1,4 +1,4 @@
-"""CPU time at 1x and 10x the appends, classes and splits: python -m benchmarks.growth
+"""CPU time at 1x and 10x the appends, classes and splits, and at 100x the versions: python -m benchmarks.growth
 
 Work that grows linearly takes at most 10 times as long. It exits with status 1 if any takes over 15 times.
 """
@@ -16,10 +16,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from benchmarks.support.common import parser, publish_measured
-from lmdbvid import Item, Store, annotate, merge, pack
+from lmdbvid import Item, Store, annotate, merge, pack, remove
 from tools.support.report import table
 
 MAX_RATIO = 15
@@ -98,6 +99,51 @@ def splits(folder: Path, count: int) -> Seconds:
     return seconds
 
 
+def versions(folder: Path) -> list[list[object]]:
+    """Each is an update of 100 rows among 10,000. The two packs take turns, at their last few versions."""
+    early, late, png = folder / "early", folder / "late", tiny_png()
+    for first in range(0, 1000, 100):
+        pack(
+            [Item(f"{n}.png", png + bytes(n)) for n in range(first, first + 100)], early, append=True, **QUIET
+        )
+    annotate(early, ({"path": f"{n % 1000}.png"} for n in range(10_000)))
+    ids, rng = Store(early).split("default").columns("row_id")["row_id"], np.random.default_rng(0)
+
+    def update(path: Path) -> None:
+        rows = [{"row_id": n, "text": f"take {rng.random()}"} for n in rng.choice(ids, 100)]
+        annotate(path, rows, update=True)
+
+    def sizes(path: Path) -> dict[str, int]:
+        return {file.name: file.stat().st_size for file in path.iterdir()}
+
+    def kilobytes_written(path: Path, action: Callable[[], object]) -> float:
+        old = sizes(path).keys() - {"manifest.msgpack"}
+        action()
+        return sum(size for name, size in sizes(path).items() if name not in old) / 1000
+
+    shutil.copytree(early, late)
+    while Store(late).version < 1000:
+        update(late)
+    measures: dict[str, Callable[[Path], float]] = {
+        "an update, ms": lambda path: 1000 * cpu_seconds(partial(update, path)),
+        "an update, kB written": lambda path: kilobytes_written(path, partial(update, path)),
+        "opening it and a row, ms": lambda path: (
+            1000 * cpu_seconds(lambda: Store(path).split("default")[7].meta)
+        ),
+        "opening version 3, ms": lambda path: 1000 * cpu_seconds(lambda: Store(path, version=3)[7].meta),
+    }
+    rows: list[list[object]] = []
+    for name, measure in measures.items():
+        first, second = np.median([[measure(early), measure(late)] for _ in range(5)], axis=0)
+        rows.append([name, f"{first:.1f}", f"{second:.1f}", f"{second / first:.2f}x"])
+    cells = []
+    for path in (early, late):
+        before = sizes(path)
+        seconds = cpu_seconds(partial(remove, path, ["7.png"], erase=True))
+        cells.append(f"{len(before.keys() - sizes(path).keys())} of {len(before):,} files, {seconds:.2f} s")
+    return [*rows, ["`remove --erase` of one item rewrites", *cells, ""]]
+
+
 def main() -> None:
     options = parser(__doc__).parse_args()
     cases = [(appends, 30, "appends that skip a file"), (classes, 10_000, "classes"), (splits, 20, "splits")]
@@ -112,6 +158,9 @@ def main() -> None:
             rows.append([case, timed, f"{at_1x[timed]:.3f}", f"{at_10x[timed]:.3f}", f"{ratio:.1f}x"])
     head = ["case", "timed", "CPU seconds at 1x", "at 10x", "ratio"]
     publish_measured("scale.md", "growth", table(head, rows), options.docs)
+    with tempfile.TemporaryDirectory() as folder:
+        head = ["", "after 10 versions", "after 1,000", "ratio"]
+        publish_measured("scale.md", "versions", table(head, versions(Path(folder))), options.docs)
     if worst > MAX_RATIO:
         sys.exit(f"Something took {worst:.1f} times as long, and at most {MAX_RATIO} is allowed.")
 

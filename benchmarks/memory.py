@@ -173,11 +173,11 @@ def write_key_list(path: Path) -> None:
 def pack_many_quickly(path: Path) -> None:
     """The items of `pack_many` are all alike, so it is enough to examine one of each class."""
 
-    def once_per_class(items: Any, results: Any, *, settings: Any, **_: Any) -> None:
+    def once_per_class(items: Any, results: Any, *, setup: Any, **_: Any) -> None:
         examined = {}
         for item in items:
             if item.label not in examined:
-                packed = pack_item(item, settings, spool := Spool(io.BytesIO()))
+                packed = pack_item(item, setup.settings, spool := Spool(io.BytesIO()))
                 examined[item.label] = packed, [spool.fetch(0, spool.size)]
             results.add(item.key, *examined[item.label])
 

@@ -3,13 +3,14 @@
 pip install lmdbvid scenedetect
 python examples/curate.py work/
 
-It makes its own videos. The scorer, the captioner and the VAE are tiny stand-ins for your models.
+A second day adds a video, fixes a caption and erases another video. It makes its own videos.
+The scorer, the captioner and the VAE are tiny stand-ins for your models.
 """
 
 import io
 import multiprocessing
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -20,7 +21,19 @@ import torch
 from scenedetect import ContentDetector, FrameTimecode
 from torch.utils.data import Subset
 
-from lmdbvid import Buckets, BucketSampler, ClipLoader, Item, LMDBVideoDataset, Store, annotate, pack, select
+from lmdbvid import (
+    Buckets,
+    BucketSampler,
+    ClipLoader,
+    Item,
+    LMDBVideoDataset,
+    Store,
+    annotate,
+    pack,
+    remove,
+    select,
+    tag,
+)
 
 COLOURS = ("red", "green", "blue")
 SCENES = [(24, 2), (40, 0), (40, 3), (20, 1), (36, 2)]  # frames, and pixels of motion in each
@@ -42,8 +55,8 @@ def long_video(height: int, width: int) -> bytes:
     return file.getvalue()
 
 
-def scenes(path: Path) -> Iterator[dict]:
-    for video in Store(path):
+def scenes(path: Path, keys: Iterable[str]) -> Iterator[dict]:
+    for video in map(Store(path).__getitem__, keys):
         detector, cuts = ContentDetector(threshold=18), [0]
         for index, frame in video.iter_frames(size=(32, 32)):  # one frame in memory at a time
             found = detector.process_frame(FrameTimecode(index, video.fps), frame[..., ::-1].copy())  # BGR
@@ -53,7 +66,7 @@ def scenes(path: Path) -> Iterator[dict]:
 
 
 def clips(path: Path) -> Iterator[tuple[int, torch.Tensor]]:
-    for sample in LMDBVideoDataset(path, split="clips", frames=8, fields=["row_id"]):
+    for sample in LMDBVideoDataset(path, split="new", frames=8, fields=["row_id"]):
         yield sample["row_id"], sample["video"].float()
 
 
@@ -107,18 +120,37 @@ def train(path: Path, epochs: int = 5) -> list[float]:
     return losses
 
 
-def main(path: Path) -> list[float]:
-    pack([Item(key, long_video(*size)) for key, size in SIZES.items()], path)
-    annotate(path, scenes(path), split="clips")
-    for name, model in (("motion", motion), ("text", caption)):  # each adds a column, and keeps the others
+def add_videos(path: Path, sizes: dict[str, tuple[int, int]]) -> None:
+    """The same steps on every day. Scores and latents are computed only for the new clips."""
+    pack([Item(key, long_video(*size)) for key, size in sizes.items()], path, append=True)
+    annotate(path, scenes(path, sizes), split="clips", append=True)
+    select(path, "new", source="clips", where="motion IS NULL")
+    for name, model in (("motion", motion), ("text", caption)):  # each adds a field, and keeps the others
         annotate(
-            path, ({"row_id": n, name: model(clip)} for n, clip in clips(path)), split="clips", update=True
+            path, ({"row_id": n, name: model(clip)} for n, clip in clips(path)), split="new", update=True
         )
-    select(path, "good", source="clips", where="motion > 0.5 AND num_frames >= 16")
+    select(path, "good", source="clips", where="motion > 0.5 AND num_frames >= 16")  # latents stay
     with ProcessPoolExecutor(RANKS, multiprocessing.get_context("spawn")) as ranks:  # as torchrun would
-        print("latents by rank:", list(ranks.map(cache_latents, [path] * RANKS, range(RANKS))))
+        print("new latents by rank:", list(ranks.map(cache_latents, [path] * RANKS, range(RANKS))))
+
+
+def first_day(path: Path) -> list[float]:
+    add_videos(path, SIZES)
+    tag(path, "day1")
+    return train(path)
+
+
+def second_day(path: Path) -> list[float]:
+    add_videos(path, {"late.mp4": (48, 80)})
+    first_id = Store(path).split("good").columns("row_id")["row_id"][0]
+    annotate(path, [{"row_id": first_id, "text": "red stripes, sliding left"}], split="good", update=True)
+    print(remove(path, ["tall.mp4"], erase=True))  # with its clips and their latents, from every version
+    for store in (Store(path, version="day1"), Store(path)):
+        good = store.split("good")
+        print(f"version {store.version}: {len(good)} good clips, the first of {good[0].meta['text']}")
     return train(path)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) / "curated.lmdb")
+    first_day(Path(sys.argv[1]) / "curated.lmdb")
+    second_day(Path(sys.argv[1]) / "curated.lmdb")

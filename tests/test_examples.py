@@ -152,9 +152,9 @@ def test_coco_boxes_follow_the_crop(tmp_path):
             assert target["labels"].tolist() == [13] * len(boxes)
 
 
-def test_curate(tmp_path):
+def test_curate(tmp_path, capsys):
     torch.manual_seed(0)
-    losses = curate.main(path := tmp_path / "work" / "a.lmdb")
+    losses = curate.first_day(path := tmp_path / "work" / "a.lmdb")
     assert losses[-1] < losses[0] / 4
     scenes = [(0, 24, "red"), (24, 40, "green"), (64, 40, "blue"), (104, 20, "red"), (124, 36, "green")]
     for split, kept in (("clips", scenes), ("good", [scenes[0], *scenes[2:]])):  # the second stands still
@@ -162,7 +162,7 @@ def test_curate(tmp_path):
         expected = [(key, *span, f"{colour} stripes") for key in curate.SIZES for *span, colour in kept]
         assert sorted(found) == sorted(expected)
 
-    annotate(path, [{"row_id": 3, "latent": None}], split="good", update=True)
+    annotate(path, [{"row_id": 5, "latent": None}], split="good", update=True)
     assert [curate.cache_latents(path, rank) for rank in (0, 1)] == [0, 1]
     dataset = LMDBVideoDataset(path, split="good", frames=0, fields=["latent"])
     for index, sample in enumerate(dataset):
@@ -170,3 +170,14 @@ def test_curate(tmp_path):
         assert sample["latent"].dtype == torch.bfloat16
         assert sample["latent"].shape == (3, video.num_frames // 16 * 4, video.height // 8, video.width // 8)
         assert video.meta["text"].startswith(curate.COLOURS[sample["latent"].mean((1, 2, 3)).argmax()])
+
+    before = {
+        row.row.row_id: row.meta["latent"] for row in Store(path).split("good") if row.key == "wide.mp4"
+    }
+    curate.second_day(path)
+    assert "new latents by rank: [2, 2]" in capsys.readouterr().out
+    good, first_day = Store(path).split("good"), Store(path, version="day1").split("good")
+    assert sorted(row.key for row in good) == ["late.mp4"] * 4 + ["wide.mp4"] * 4
+    assert all(np.array_equal(row.meta["latent"], before[row.row.row_id]) for row in list(good)[:4])
+    assert Store(path).split("clips")[0].meta["text"] == "red stripes, sliding left"
+    assert (len(first_day), first_day[0].meta["text"]) == (4, "red stripes")

@@ -34,10 +34,12 @@ def modules(package):
 MODULES = modules("lmdbvid")
 
 
-def imports(path):
-    """The modules that a file names anywhere: in functions and for typing too."""
+def imports(path, for_typing=True):
+    """The modules that a file names anywhere, in functions too."""
     package = ".".join(path.parent.relative_to(ROOT).parts)
-    for node in ast.walk(ast.parse(path.read_text())):
+    blocks = ast.parse(path.read_text()).body
+    blocks = [one for one in blocks if for_typing or not ast.unparse(one).startswith("if TYPE_CHECKING:")]
+    for node in (node for block in blocks for node in ast.walk(block)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -78,7 +80,7 @@ def test_imports_point_down():
 
 
 def test_no_module_imports_itself_through_others():
-    graph = {name: set(imports(path)) - {name} for name, path in MODULES.items()}
+    graph = {name: set(imports(path, for_typing=False)) - {name} for name, path in MODULES.items()}
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(MODULES)
 
 

@@ -91,4 +91,7 @@ def test_a_released_program_prints_the_same(part, printed):
     before, now = printed
     if part == "pixels" and now["libraries"] != before["libraries"]:
         pytest.skip("PyAV or Pillow round differently here than where the pixels were recorded")
+    for _, state in (found for found in now["orders"].values() if isinstance(found[-1], dict)):
+        for name in ("rows", "version"):  # a state now also says which rows it counts in
+            state.pop(name, None)
     assert now[part] == before[part]

@@ -160,7 +160,7 @@ def pack(
     with contextlib.ExitStack() as stack:
         stack.enter_context(explaining_full_temporary_folder())
         before = transaction = None
-        path = paths.absolute(source) if isinstance(source, str | os.PathLike) else None
+        path = paths.absolute(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
         if append:
             transaction = stack.enter_context(Transaction.begin(folder))
             before = transaction.read()
@@ -305,9 +305,9 @@ def import_dataset(source: PackLike, output: PackLike, **options: Any) -> PackRe
             frames of the video "007".
     """
     published = _Published(source)
-    if paths.real(published) == paths.real(_Published(output)):
+    if paths.real(os.fspath(published)) == paths.real(os.fspath(_Published(output))):
         raise InputError(
-            f"{paths.named(published)} is both the source and the output. Choose another output."
+            f"{paths.named(os.fspath(published))} is both the source and the output. Choose another output."
         )
     if isinstance(source, Store) and options.get("part") is not None:
         raise InputError("With --part, pass the pack's path, which `finish` opens again.")

@@ -19,7 +19,6 @@ from lmdbvid.errors import InputError
 from lmdbvid.format import manifest as manifests
 from lmdbvid.format.column_writer import ColumnWriter
 from lmdbvid.format.columns import CELL, ArrayRef, CellKind, ColumnFiles, empty_column
-from lmdbvid.format.environments import close_environment
 from lmdbvid.format.file import PackFile
 from lmdbvid.format.manifest import (
     ITEMS,
@@ -465,7 +464,6 @@ class Edit:
     def _seal_as_whole_pack(self) -> None:
         path, (part,) = str(self._transaction.draft_path), self.manifest["parts"]
         header = PackFile(path).header
-        close_environment(path)
         with contextlib.closing(Writer.reopen(path, header)) as writer:
             self._write_to(writer)
             part["file"] = DATA_FILE

@@ -117,7 +117,11 @@ def _erased_chunks(
             chunks[piece.chunk] = place
         offset = chunks[piece.chunk][0] + piece.start
         ranges.append((offset, offset + piece.size))
-    erased = _WithZeros(source, np.array(sorted(ranges), np.int64).reshape(-1, 2))
+    if any(size < walker.page_size for _, size in chunks.values()):
+        # liblmdb uses the buffer of a single page again without clearing it, so other pages may have copies.
+        used = np.array(list(walker.used_ranges()), np.int64).cumsum(axis=1)
+        ranges += _gaps(used, source.size()).tolist()
+    erased = _WithZeros(source, np.array(sorted(map(tuple, ranges)), np.int64).reshape(-1, 2))
     return erased, before | {chunk: checksum(erased.read(*place)) for chunk, place in chunks.items()}
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from lmdbvid.errors import DamagedPackError
@@ -16,7 +16,7 @@ from lmdbvid.io.folder import ByteRange, ByteSource
 
 from .schema import PAGE_HEADER
 
-_META = struct.Struct("<16x I I 16x I 50x H 32x Q Q Q")
+_META = struct.Struct("<16x I I 16x I 36x Q 6x H 32x Q Q Q")
 _PAGE = struct.Struct("<Q 2x H H")  # its own number, its flags, and where the offsets of its nodes end
 _NODE = struct.Struct("<I H H")  # the value's size, flags, and the key's size; then the key and the value
 _MAGIC, _VERSION = 0xBEEFC0DE, 1
@@ -43,6 +43,7 @@ class _Meta(NamedTuple):
     magic: int
     version: int
     page_size: int
+    free_root: int  # of the tree that lists the free pages
     depth: int
     root: int
     last_page: int
@@ -81,6 +82,31 @@ class PageWalker:
             return self._locate(self._meta or self._open(), key)
         except struct.error:
             raise self._damaged("a node lies outside its page") from None
+
+    @property
+    def page_size(self) -> int:
+        return (self._meta or self._open()).page_size
+
+    def used_ranges(self) -> Iterator[ByteRange]:
+        """All that has a meaning. The rest of a page may hold whatever the writer last had in that buffer."""
+        meta = self._meta or self._open()
+        yield 0, 2 * meta.page_size
+        waiting = {root for root in (meta.root, meta.free_root) if root <= meta.last_page}
+        for _ in range(meta.last_page):  # or a damaged tree could lead in a circle
+            if not waiting:
+                return
+            start = (number := waiting.pop()) * meta.page_size
+            page, count = self._page(meta, number, _BRANCH | _LEAF)
+            _, flags, offsets_end = _PAGE.unpack_from(page)
+            (nodes_start,) = struct.unpack_from("<H", page, _PAGE.size)
+            yield from [(start, offsets_end), (start + nodes_start, meta.page_size - nodes_start)]
+            for node in (_node(page, index) for index in range(count)):
+                if flags & _BRANCH:
+                    waiting.add(node.child)
+                elif node.flags & _OVERFLOWS:
+                    (first_page,) = struct.unpack_from("<Q", page, node.value_start)
+                    yield first_page * meta.page_size, PAGE_HEADER + node.value_size
+        raise self._damaged("its pages form no tree")
 
     def _open(self) -> _Meta:
         first = self._read_meta(0)

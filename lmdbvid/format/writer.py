@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import os
@@ -18,6 +19,7 @@ from lmdbvid.compat import batched
 from lmdbvid.text import to_bytes
 
 from .blob import ByteRange, Bytes, checksum
+from .environments import close_environment
 from .file import chunk_pieces
 from .schema import (
     CHUNK_BYTES,
@@ -45,8 +47,10 @@ class Writer:
     """Make one with `create` or `reopen`."""
 
     def __init__(self, path: str, chunks: int, sealed: Header | None = None) -> None:
-        self._env = lmdb.open(path, subdir=False, lock=False, readahead=False, mode=0o666, lib_version=0)
         self._path = path
+        with contextlib.suppress(FileNotFoundError):
+            close_environment(path)
+        self._env = self._open()
         self._page_bytes: int = self._env.stat()["psize"]
         self._txn: lmdb.Transaction[memoryview] | None = None
         self._uncommitted_bytes = 0
@@ -77,6 +81,9 @@ class Writer:
         writer._delete(key(EntryKind.HEADER), _AFTER_ALL_KEYS)
         return writer
 
+    def _open(self) -> lmdb.Environment:
+        return lmdb.open(self._path, subdir=False, lock=False, readahead=False, mode=0o666, lib_version=0)
+
     def append(self, pieces: Iterable[Bytes]) -> int:
         """Add bytes to the payload, and return the position of the first."""
         position = self.chunks * CHUNK_BYTES + len(self._open_chunk)
@@ -100,6 +107,9 @@ class Writer:
         if self._open_chunk:
             self._end_chunk()
         self._commit()
+        # liblmdb would use a short chunk's buffer again without clearing it, and so leave copies of it.
+        self._env.close()
+        self._env = self._open()
 
     def zero_all_but(self, blobs: Iterable[ByteRange]) -> None:
         """Overwrite the payload outside these ranges, which rise. No later `erase` would find it."""

@@ -20,6 +20,7 @@ from lmdbvid.format.columns import ARRAY_TYPES, ArrayRef, array_bytes
 from lmdbvid.io.causes import callers_items
 from lmdbvid.scratch import DiskList
 
+from .cells import has_media_suffix
 from .columns import SPAN_COLUMNS, has_path_column, normal
 from .fields import MAX_NESTING
 from .formats import table, update_rows
@@ -59,13 +60,23 @@ def _read(source: Any, options: ListOptions, add_array: AddArray) -> ParsedList:
 def _replayable(records: Iterator[Record], options: ListOptions) -> table.Records:
     kept: DiskList[Record] = DiskList()
     for record in records:
-        # As when update=True was forgotten. The other rows might take hours to compute.
-        if not kept and "row_id" in record.cells and not has_path_column(record.cells, options):
-            raise InputError(
-                f"{record.where} has a row_id, and no column of paths. Pass update=True to change that row."
-            )
+        if not kept and not options.media_columns:
+            _check_first(record, options)
         kept.append(record)
     return lambda: iter(kept)
+
+
+def _check_first(record: Record, options: ListOptions) -> None:
+    """A first row without media may be meant, but the others may take hours to compute if it is not."""
+    named = {name: cell for name, cell in record.cells.items() if not isinstance(cell, ArrayRef)}
+    if has_path_column(named, options):
+        return
+    if "row_id" in named:
+        raise InputError(f"{record.where} has a row_id, and no path. Pass update=True to change that row.")
+    if len(named) < len(record.cells) and not any(has_media_suffix(str(cell)) for cell in named.values()):
+        raise InputError(
+            f"{record.where} has arrays, and no path. Add one, or name the columns with media_columns=."
+        )
 
 
 def _dicts_of(source: Any) -> tuple[Origin, Iterable[Any]]:

@@ -15,7 +15,7 @@ from lmdbvid.format.subset import Positions, Subset
 
 from .item import key_fraction
 from .rows import Numbers
-from .table import LABELS, Table, class_name, item_at
+from .table import LABELS, Table, class_name, item_at, labels_of
 
 NUMBER_BATCH_ROWS = 1 << 17
 VALUE_BATCH_ROWS = 1 << 11  # where values are Python's objects, of any size
@@ -82,7 +82,7 @@ class Batch:
             return self._by_item(lambda item: item_at(self._pack, item).media_hash())
         labels = self._fixed["label"].tolist()
         if name == LABELS:
-            return [[label] if label >= 0 else [] for label in labels]
+            return list(map(labels_of, labels))
         return [None if label < 0 else class_name(label, self._table.classes) for label in labels]
 
     def metas(self) -> list[dict[Any, Any]]:

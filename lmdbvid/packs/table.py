@@ -33,6 +33,11 @@ def class_name(label: int, classes: Sequence[str]) -> str:
     return classes[label] if 0 <= label < len(classes) and classes[label] else str(label)
 
 
+def labels_of(label: int) -> list[int]:
+    """All labels of a row that has no field for them."""
+    return [label] if label >= 0 else []
+
+
 class Table:
     """It is immutable, and holds nothing per row. A *row* counts as users do, and a *position* in `rows`."""
 
@@ -128,6 +133,9 @@ class Table:
                 by_item = dict(zip(items.tolist(), inherited, strict=True))
                 pairs = zip(values[field], own_items.tolist(), strict=True)
                 values[field] = [by_item.get(item, ABSENT) if own is ABSENT else own for own, item in pairs]
+        if LABELS in values and LABELS in self.fields and self.rows.are_items:  # an update gave some theirs
+            pairs = zip(values[LABELS], self.rows.take(positions)["label"].tolist(), strict=True)
+            values[LABELS] = [labels_of(label) if own is ABSENT else own for own, label in pairs]
         return values
 
     def unmatched(self) -> Iterator[tuple[str, str]]:

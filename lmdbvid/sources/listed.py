@@ -105,7 +105,7 @@ class SplitList(NamedTuple):
         first.notes += [*self.listing.notes, *self.notes, *matched.doubts, *notes]
         first.rows_without_file = without_file
         for key in matched.unlisted():
-            if is_news(key) and placer.number_of(key) is not None:
+            if is_news(key) and not placer.was_removed(key):
                 first.files_without_row.append(Skipped(key, "no row names this file"))
         return tables
 
@@ -125,9 +125,9 @@ class _Placer:
 
     def __init__(self, pack: Pack, num_rows: int) -> None:
         self._pack = pack
-        self.number_of: Callable[[str], int | None] = pack.find
+        self._number_of: Callable[[str], int | None] = pack.find
         if num_rows * _ITEMS_PER_LOOKUP >= len(pack):
-            self.number_of = DiskDict((key, number) for number, key in pack.numbered_keys()).get
+            self._number_of = DiskDict((key, number) for number, key in pack.numbered_keys()).get
 
     def numbers(self, found: Found) -> tuple[int, Media]:
         """That of its first medium, and all. Raises a NoFitError."""
@@ -141,15 +141,17 @@ class _Placer:
         return next(iter(numbers.values()), NO_ITEM), media
 
     def _number(self, key: str) -> int:
-        number = self.number_of(key)
+        number = self._number_of(key)
         if number is None:
-            was_removed = key in self._removed
             raise NoFitError(
                 f"its item {key!r} was removed from the pack"
-                if was_removed
+                if self.was_removed(key)
                 else f"no file in the pack has the name {key!r}"
             )
         return number
+
+    def was_removed(self, key: str) -> bool:
+        return key in self._removed
 
     @functools.cached_property
     def _removed(self) -> DiskSet:
@@ -294,7 +296,13 @@ class ListedSource(Source):
 
     def where(self) -> str:
         """Where items were looked for, such as "in /data/videos"."""
-        where = f"in {self.location}" if self.location else "among the items"
+        where = (
+            f"in {self.location}"
+            if self.location
+            else "among the chosen items"
+            if self.is_copy
+            else "among the items"
+        )
         if not self.lists:
             return where
         listing = self.lists[0].listing

@@ -17,7 +17,7 @@ from lmdbvid.lists.row import ListedRow, Span
 from lmdbvid.lists.spans import fit, has_boxes, with_scaled_boxes
 from lmdbvid.media.track import TrackReader
 from lmdbvid.packs.pack import Pack
-from lmdbvid.packs.table import LABELS, Media, StoredRow
+from lmdbvid.packs.table import LABELS, Media, StoredRow, labels_of
 from lmdbvid.scratch import DiskList
 
 from .item import Skipped
@@ -142,7 +142,7 @@ def items_as_rows(items: Iterable[StoredRow]) -> Iterator[Row]:
     """For a table of listed rows that items are added to. Their own fields show through."""
     for item in items:
         has_own = item.table.rows.may_have(LABELS) and LABELS in item.own_fields()
-        yield Row.of(item, {} if has_own else {LABELS: [item.label] if item.label >= 0 else []})
+        yield Row.of(item, {} if has_own else {LABELS: labels_of(item.label)})
 
 
 def joined_columns(first: dict[str, bool], other: dict[str, bool]) -> dict[str, bool]:

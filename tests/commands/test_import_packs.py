@@ -23,12 +23,11 @@ from lmdbvid import (
     verify,
 )
 from lmdbvid.edit import draft
-from lmdbvid.format.columns import ArrayRef
-from lmdbvid.packs.pack import Pack
 from tests.media.test_audio import with_sound
 from tests.media.test_container_crop import cropped_file
 from tools.support.commands import cli
 from tools.support.media import encode, image_bytes, picture, psnr, write
+from tools.support.packs import comparable
 
 ONE = {"workers": 1, "progress": False}
 FRAMES = 30
@@ -90,9 +89,9 @@ def master(tmp_path_factory):
         {"path": "episode", "label": "first", "blob": b"\x01"},
         {"path": "turned.mp4", "label": "second"},
     ]
-    annotate(path, rows[:1], split="clips")  # so that ids do not start at 0
+    annotate(path, rows[:1], split="clips")  # which takes the id 11
     annotate(path, rows, split="clips")
-    annotate(path, [{"row_id": 3, "score": 0.5, "label": "third"}], split="clips", update=True)
+    annotate(path, [{"row_id": 14, "score": 0.5, "label": "third"}], split="clips", update=True)
     select(path, "scored", source="clips", where="score > 0")
     box = {"image_id": 1, "bbox": [8, 16, 32, 64], "category_id": 1}
     coco = {"images": [{"id": 1, "file_name": "still.jpg"}], "annotations": [box]}
@@ -102,16 +101,16 @@ def master(tmp_path_factory):
 
 
 def rows_of(path, name):
-    pack, rows = Pack(path), []
-    for row in pack.split(name).rows():
-        fields = row.fields()
-        for field, value in fields.items():
-            if isinstance(value, ArrayRef):
-                array = value.open(pack.column_files)
-                fields[field] = (array.describe(), array.read_bytes().tobytes())
-        span = (int(row.columns["first"]), int(row.columns["num_frames"]))
-        rows.append((row.row_id, pack.key_of(int(row.columns["item"])), row.label, span, fields))
-    return rows
+    return [
+        (
+            video.row.row_id,
+            video.key,
+            video.label,
+            (video.first_frame, video.num_frames),
+            comparable(video.meta),
+        )
+        for video in Store(path).split(name)
+    ]
 
 
 def assert_same_splits(copy, master):
@@ -120,7 +119,7 @@ def assert_same_splits(copy, master):
         assert rows_of(copy, name) == rows_of(master, name)
         ours, theirs = Store(copy).split(name), Store(master).split(name)
         assert (ours.classes, ours.fields) == (theirs.classes, theirs.fields)
-        assert Pack(copy).next_row_id(name) == Pack(master).next_row_id(name)
+    assert len({Store(path).row_table.pack.version["next_row_id"] for path in (copy, master)}) == 1
 
 
 def assert_same(copy, master, *, lossy=False, rounding=0.0):
@@ -207,7 +206,7 @@ def test_a_container_crop_stays(tmp_path):
 @pytest.mark.parametrize("transcode", [False, True])
 def test_a_damaged_item_costs_itself_and_its_rows(master, transcode, tmp_path):
     damaged = shutil.copytree(master, tmp_path / "damaged.lmdb")
-    blob = Pack(master).blob(Pack(master).find("turned.mp4"))
+    blob = Store(master)["turned.mp4"].item.blob
     data = (damaged / "data.mdb").read_bytes()
     (damaged / "data.mdb").write_bytes(data.replace(blob.fetch(800, 40), bytes(40)))
     report = import_dataset(damaged, tmp_path / "copy.lmdb", transcode=transcode, **ONE)
@@ -249,7 +248,7 @@ def test_in_parts(source, master, request, tmp_path):
         import_dataset(request.getfixturevalue(source), tmp_path / "copy.lmdb", part=part, **ONE)
     assert_same(finish(tmp_path / "copy.lmdb").path, master, rounding=1e-3)
     if source == "master":
-        assert list(Pack(tmp_path / "copy.lmdb").removed_keys()) == ["gone.mp4"]
+        assert remove(tmp_path / "copy.lmdb", ["gone.mp4"]).already_removed == 1
 
 
 def test_on_dask(master, tmp_path):

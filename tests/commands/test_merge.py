@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from lmdbvid import InputError, Item, LMDBVideoDataset, Store, annotate, merge, pack, verify
-from lmdbvid.commands.merge.merge import _fingerprint
-from lmdbvid.edit.transaction import PackTransaction
+from lmdbvid.edit.transaction import Transaction
 from lmdbvid.format.writer import Writer
-from lmdbvid.packs.pack import Pack
+from lmdbvid.sources.packs.source import _fingerprint
 from tools.support.commands import cli
 from tools.support.media import image_bytes, write
 from tools.support.packs import content
@@ -73,7 +72,7 @@ def test_subsets(folder, truth, tmp_path):
     assert np.array_equal(store.split("val")[0].read(), truth["swim/8.mp4"])
     store = Store(merge([path], tmp_path / "val.lmdb", split="val").path)
     assert (list(store.keys()), len(store.split("val"))) == (["run/2.mp4", "swim/8.mp4"], 2)
-    assert "Nothing was merged" in cli("merge", path, tmp_path / "none.lmdb", "--match", "x").stderr
+    assert "among the chosen items" in cli("merge", path, tmp_path / "none.lmdb", "--match", "x").stderr
     assert not (tmp_path / "none.lmdb").exists()
 
 
@@ -125,7 +124,7 @@ def test_the_column_that_labels_came_from_follows_them(column, labels, tmp_path)
     lines = [f"path,{column},take,categories", *(f"{n},{label},{n},7" for n, label in enumerate(labels))]
     annotate(b, write(tmp_path / "b.csv", "\n".join(lines)), label_column=column, classes=["dog", "owl"])
     report = merge([a, b], tmp_path / "out.lmdb")
-    rows = list(Pack(report.path).split("default").stored.records())[1:]
+    rows = [row.meta for row in Store(report.path).split("default")][1:]
     assert [(int(row[column]), row["take"], row["categories"]) for row in rows] == [
         (label + 1, n, 7) for n, label in enumerate(labels)
     ]
@@ -134,52 +133,42 @@ def test_the_column_that_labels_came_from_follows_them(column, labels, tmp_path)
 
 def test_an_append_just_before_the_lock_is_kept(tmp_path, monkeypatch):
     a, b = images(tmp_path / "a.lmdb", ("1", 0)), images(tmp_path / "b.lmdb", ("2", 0))
-    begin = PackTransaction.begin
+    begin = Transaction.begin
 
     def append_and_begin(folder):
         monkeypatch.undo()
         images(a, ("new", 0), append=True)
         return begin(folder)
 
-    monkeypatch.setattr(PackTransaction, "begin", append_and_begin)
+    monkeypatch.setattr(Transaction, "begin", append_and_begin)
     merge([a, b], a, overwrite=True)
     assert list(Store(a).keys()) == ["1", "new", "2"]
 
 
-def test_unknown_columns_are_carried_along(tmp_path, monkeypatch):
+def test_a_column_of_a_later_release_is_read_past_and_never_dropped(tmp_path, monkeypatch):
     add_table = Writer.add_table
 
     def add_wider_table(self, name, dtype, rows, **about):
-        if name in ("items", "split:default"):
+        if name == "items":
             dtype = np.dtype([("later", "<u2"), *dtype.descr])
-            rows = (row | {"later": 7 + n} for n, row in enumerate(rows))
+            rows = (row | {"later": 7} for row in rows)
         add_table(self, name, dtype, rows, **about)
-
-    def later(table):
-        return [int(blob.row["later"]) for blob in table.blobs()]
 
     with monkeypatch.context() as patch:
         patch.setattr(Writer, "add_table", add_wider_table)
-        b = images(tmp_path / "b.lmdb", ("1", 0), ("2", 0), ("3", 0))
-        annotate(b, write(tmp_path / "b.csv", "path,label\n3,0\n2,0\n1,0"))
-    a = images(tmp_path / "a.lmdb", ("0", 0))
-    report = merge([a, b, b], tmp_path / "out.lmdb", keep=lambda key: key != "2")
-    merged = Pack(report.path)
-    assert later(merged.files[0].table("items")) == [0, 7, 9]
-    assert later(merged.split("default").stored) == [0, 7, 9]
-    assert "'later' is unknown" in str(report)
-    assert verify(report.path).problems == {}
-    images(b, ("4", 0), append=True, annotations=write(tmp_path / "more.csv", "path,label\n4,0"))
-    assert later(Pack(b).split("default").stored) == [7, 8, 9, 0]
+        path = images(tmp_path / "a.lmdb", ("1", 0), ("2", 5))
+    assert (Store(path).columns()["label"].tolist(), verify(path).problems) == ([0, 5], {})
+    with pytest.raises(InputError, match="the column 'later'"):
+        merge([path], tmp_path / "out.lmdb")
 
 
 def test_items_that_differ_only_in_their_notes_are_one(tmp_path):
     a = images(tmp_path / "a.lmdb", ("1", 0))
-    record = Pack(a).blob(0).record()
+    record = Store(a)[0].item.record
     (track,) = record["streams"].values()
-    with_notes = _fingerprint(record, 0)
+    with_notes = _fingerprint(record)
     track["notes"] = {"Another release says this.": 1}
-    assert _fingerprint(record, 0) == with_notes
+    assert _fingerprint(record) == with_notes
     track["width"] += 1
-    assert _fingerprint(record, 0) != with_notes
+    assert _fingerprint(record) != with_notes
     assert "1 items were the same" in str(merge([a, a], tmp_path / "out.lmdb"))

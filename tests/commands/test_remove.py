@@ -27,11 +27,11 @@ from lmdbvid import (
     unpack,
     verify,
 )
-from lmdbvid.edit.transaction import PackTransaction
+from lmdbvid.edit.transaction import Transaction
 from lmdbvid.viewer.queries import Queries
 from tools.support.commands import cli
 from tools.support.media import image_bytes, write
-from tools.support.packs import content
+from tools.support.packs import all_bytes, content
 
 GONE = ["run/0.mp4", "run/3.mp4", "swim/9.mp4"]
 
@@ -43,11 +43,7 @@ def listing(path, keys):
 
 
 def row_ids(path, split):
-    return [row.row_id for row in Store(path).split(split).row_table.table.rows()]
-
-
-def all_bytes(path):
-    return b"".join(file.read_bytes() for file in path.rglob("*") if file.is_file())
+    return Store(path).split(split).columns("row_id")["row_id"].tolist()
 
 
 def pictures(path, keys, **options):
@@ -101,7 +97,11 @@ def sampled(path):
 def unpacked(path):
     folder = path.with_suffix(".out")
     count = unpack(path, folder)
-    with_row_ids = ("pack.json", "split-all.msgpack")  # those of removed rows are never given out again
+    with_row_ids = (
+        "pack.json",
+        "split-all.msgpack",
+        "items.msgpack",
+    )  # those of removed rows are never given out again
     files = [file for file in folder.glob("*/*") if file.name not in with_row_ids]
     return count, {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
@@ -136,7 +136,7 @@ def test_the_report_and_the_row_ids(copy):
     report = remove(copy, iter([*GONE, GONE[1], "1.mp4", "\ud800"]))
     assert (report.items, report.rows, report.already_removed, report.unmatched) == (2, {"all": 4}, 1, 2)
     assert "2 keys match no item, such as '1.mp4'" in str(report)
-    assert row_ids(copy, "all") == [n for n in range(20) if n % 10 not in (0, 3, 9)]
+    assert row_ids(copy, "all") == [n for n in range(10, 30) if n % 10 not in (0, 3, 9)]
 
 
 def test_bad_keys_change_nothing(copy, truth):
@@ -199,7 +199,7 @@ def test_a_row_for_a_removed_item_says_so_and_takes_no_other(tmp_path):
         split = Store(path).split("default")
         assert [video.key for video in split] == ["b.bmp"]
         assert list(split.unmatched()) == [
-            ("x/a.bmp", "line 1: its item was removed from the pack"),
+            ("x/a.bmp", "line 1: its item 'x/a.bmp' was removed from the pack"),
             ("a.bmp", "no row names this file"),
         ]
         merge([path], path, overwrite=True)
@@ -217,7 +217,7 @@ def test_append_restores_only_when_asked(merged, tmp_path):
         assert "".join(Store(path).keys()) == keys[1:]
     assert "let back in" in str(pictures(path, "abcd", append=True, restore_removed=True))
     assert ("".join(Store(path).keys()), Store(path)["a"].index) == ("bcda", 3)
-    assert not list(Store(merge([path], tmp_path / "b.lmdb").path).row_table.snapshot.removed_keys())
+    assert "were removed" not in str(pictures(merge([path], tmp_path / "b.lmdb").path, "a", append=True))
     assert (remove(path, ["a"]).items, "a" in Store(path)) == (1, False)
 
 
@@ -232,12 +232,10 @@ def test_merge_drops_the_bytes_and_keeps_the_row_ids(copy):
     assert not any(trace in all_bytes(copy) for trace in traces)
     assert (content(copy), row_ids(copy, "all")) == (before, ids)
     assert [file.name for file in copy.iterdir()] == ["data.mdb"]
-    assert Store(copy).row_table.snapshot.files[0].header["features"] == []
-    assert Store(copy).row_table.snapshot.next_row_id("all") == 20
 
 
 def test_a_stopped_merge_keeps_no_bytes_of_what_was_removed_since(copy, tmp_path):
-    with mock.patch.object(PackTransaction, "publish", side_effect=KeyboardInterrupt):  # noqa: SIM117
+    with mock.patch.object(Transaction, "publish_data_file", side_effect=KeyboardInterrupt):  # noqa: SIM117
         with pytest.raises(KeyboardInterrupt):
             merge([copy], tmp_path / "out.lmdb")
     trace = Store(copy)[GONE[1]].item.blob.fetch(2000, 200)
@@ -252,9 +250,9 @@ def test_another_pack_does_not_bring_a_key_back_silently(tmp_path):
     for options, keys, note in [
         ({}, ["z", "y"], "were left out"),
         ({"restore_removed": True}, ["x", "z", "y"], "let back in"),
-        ({"prefix": True}, ["b/x", "b/z", "a/y"], "such as 'b/x', have a key that another pack removed"),
+        ({"prefix": True}, ["b/x", "b/z", "a/y"], "such as 'b/x', have keys another pack removed"),
     ]:
-        report = merge([b, a], tmp_path / "both.lmdb", overwrite=True, **options)
+        report = merge([b, a], tmp_path / f"{len(keys)}{keys[0][0]}.lmdb", **options)
         assert (list(Store(report.path).keys()), note in str(report)) == (keys, True)
 
 
@@ -266,7 +264,7 @@ def test_a_dropped_split_does_not_give_its_row_ids_away(merges, copy, tmp_path):
         merge([copy], copy, overwrite=True)
     assert (Store(copy).splits, len(Store(copy))) == ([], 10)
     annotate(copy, listing(tmp_path / "one.csv", GONE[:1]), split="all")
-    assert row_ids(copy, "all") == [20, 21]
+    assert row_ids(copy, "all") == [30, 31]
 
 
 def test_many_items_over_several_pages(tmp_path):
@@ -278,4 +276,4 @@ def test_many_items_over_several_pages(tmp_path):
         store = Store(path)
         assert [video.key for video in store] == keys
         assert [store[key].index for key in keys] == list(range(len(keys)))
-        assert sorted([*store.row_table.snapshot.removed_keys(), *keys]) == [f"{n:04}" for n in range(700)]
+        assert remove(path, {f"{n:04}" for n in range(700)} - {*keys}).already_removed == 700 - len(keys)

@@ -15,6 +15,7 @@ from tools.support.media import encode
 
 pytestmark = pytest.mark.filterwarnings("ignore:The field 'height'")
 
+# The items have the ids 0 and 1, and so these rows get 2 to 4.
 SCENES = [
     {"path": "a.mp4", "start": 0.0, "end": 0.2, "label": "run", "text": "=1+1", "height": 180},
     {"path": "a.mp4", "start": 0.2, "end": 0.4, "label": "swim", "text": "two\nlines", "height": 170},
@@ -46,7 +47,7 @@ def rows(path):
 
 
 def set_column(path, name, values):
-    annotate(path, [{"row_id": number, name: value} for number, value in enumerate(values)], update=True)
+    annotate(path, [{"row_id": number, name: value} for number, value in enumerate(values, 2)], update=True)
 
 
 def exported(path, suffix=".csv", **options):
@@ -113,15 +114,15 @@ def test_lists_stay_lists_through_pandas(path):
 )
 def test_what_a_spreadsheet_does_to_a_cell_is_no_edit(path, tmp_path, stored, saved, edited, new):
     set_column(path, "value", [stored, stored])
-    (tmp_path / "edited.csv").write_text(f"row_id,value\n0,{saved}\n1,{edited}\n")
+    (tmp_path / "edited.csv").write_text(f"row_id,value\n2,{saved}\n3,{edited}\n")
     report = annotate(path, tmp_path / "edited.csv", update=True)
     assert [row.meta.get("value") for row in split(path)] == [stored, new, None]
     assert ("1 cells differ only as a spreadsheet" in str(report)) == (saved != str(stored))
 
 
 def test_a_row_id_of_another_file_matches_nothing(path):
-    given = [{"row_id": 0, "key": "b.mp4", "n": 1}, {"row_id": 1, "key": "mine", "n": 2}]
-    report = annotate(path, [*given, {"row_id": 2, "key": "b.mp4", "n": 3}], update=True)
+    given = [{"row_id": 2, "key": "b.mp4", "n": 1}, {"row_id": 3, "key": "mine", "n": 2}]
+    report = annotate(path, [*given, {"row_id": 4, "key": "b.mp4", "n": 3}], update=True)
     assert [row.meta.get("n") for row in split(path)] == [None, 2, 3]
     assert "has the key 'a.mp4'" in report.unmatched[0].reason
 
@@ -133,7 +134,7 @@ def test_class_name_goes_on_following_the_label(path):
 
 
 def test_a_query_of_duckdb_is_a_table(path):
-    annotate(path, duckdb.sql("SELECT 1 AS row_id, 7 AS n"), update=True)
+    annotate(path, duckdb.sql("SELECT 3 AS row_id, 7 AS n"), update=True)
     assert split(path)[1].meta["n"] == 7
 
 

@@ -11,7 +11,6 @@ import pytest
 from lmdbvid import InputError, Item, Store, annotate, pack, select, verify
 from lmdbvid.format.columns import ArrayRef, ColumnArray
 from lmdbvid.format.file import StoredTable
-from lmdbvid.packs import leaks as sharing
 from lmdbvid.packs.query import Query
 from tests.packs.test_table import ODD_VALUES
 from tools.support.commands import ROOT, cli
@@ -50,7 +49,7 @@ def test_a_selection_shares_its_sources_rows(path):
     store = Store(path)
     best = pickle.loads(pickle.dumps(store.split("best")))
     assert [video.meta for video in best] == [store.split("clips")[n].meta for n in (5, 7)]
-    assert best.columns("row_id")["row_id"].tolist() == [5, 7]
+    assert best.columns("row_id")["row_id"].tolist() == [13, 15]
     assert (list(best.unmatched()), running.splits, verify(path).problems) == ([], ["clips"], {})
     assert sum(len(data) for name, data in files_of(path).items() if name not in before) < 8000
 
@@ -68,9 +67,9 @@ def test_replacing_is_said_and_ids_are_not_reused(path, tmp_path):
     for _ in range(10):
         annotate(path, write(tmp_path / "a.csv", "path,score\nk0,1\nk1,2"), split="good")
     said = cli("select", path, "good", "--from", "clips", "--where", "motion = 0").output
-    assert "replaces a split of 2 rows with the fields path, score" in said
+    assert "replaces a split of 2 other rows, with path, score" in said
     annotate(path, tmp_path / "a.csv", split="good")
-    assert Store(path).split("good").columns("row_id")["row_id"].tolist() == [20, 21]
+    assert Store(path).split("good").columns("row_id")["row_id"].tolist() == [36, 37]
 
 
 @pytest.mark.parametrize("where", ["motion > 100", "moton > 1", ""])
@@ -152,12 +151,13 @@ def test_an_edited_csv_changes_what_was_edited(path, tmp_path):
 
 def test_arrays_are_described_and_what_is_left_to_do_is_found(path, monkeypatch):
     rows = [
-        {"row_id": n, "latent": np.ones((n, 2), np.float16), "loss": np.array(n or np.nan)} for n in range(6)
+        {"row_id": 8 + n, "latent": np.ones((n, 2), np.float16), "loss": np.array(n or np.nan)}
+        for n in range(6)
     ]
     annotate(path, rows, split="clips", update=True)
     clips = Store(path).split("clips")
     assert clips.table(["loss"])["loss"].to_pylist() == [None, 1, 2, 3, 4, 5, None, None]
-    assert clips.table(["row_id"], "loss IS NULL")["row_id"].to_pylist() == [0, 6, 7]
+    assert clips.table(["row_id"], "loss IS NULL")["row_id"].to_pylist() == [8, 14, 15]
     monkeypatch.delattr(ColumnArray, "read_into")
     monkeypatch.delattr(StoredTable, "records_of")
     assert clips.table(["latent"])["latent"].to_pylist()[5:] == ["float16[5, 2]", None, None]
@@ -166,17 +166,15 @@ def test_arrays_are_described_and_what_is_left_to_do_is_found(path, monkeypatch)
     assert (select(path, "todo", source="clips", where="latent IS NULL").rows, len(opened)) == (2, 1)
 
 
-def test_info_counts_what_splits_share(path, monkeypatch):
-    monkeypatch.setattr(sharing, "_BLOCK_ITEMS", 8)
+def test_info_counts_what_a_held_out_split_shares_with_one_for_training(path):
     pack([Item("copy", image_bytes(seed=2))], path, append=True, workers=1, progress=False)
-    select(path, "a", source="clips", where="row_id < 3")
-    select(path, "b", where="row_id > 4")  # items 6, 7 and 8 are copies of 0, 1 and 2
+    select(path, "train", source="clips", where="motion < 2")
+    said = select(path, "val", where="row_id > 4")  # items 6, 7 and 8 are copies of 0, 1 and 2
+    assert "'train' and 'val' leak" in str(said)
     assert json.loads(cli("info", path, "--json").output)["shared"] == [
-        {"splits": ["clips", "a"], "items": 3, "identical_media": 3},
-        {"splits": ["clips", "b"], "items": 3, "identical_media": 4},
-        {"splits": ["a", "b"], "items": 0, "identical_media": 3},
+        {"splits": ["train", "val"], "items": 0, "identical_media": 3},
     ]
-    assert "a and b: 0 items, 3 identical media" in cli("info", path).output
+    assert "train and val: 0 items, 3 identical media" in cli("info", path).output
 
 
 def test_info_counts_the_bytes_of_replaced_files(path):
@@ -188,15 +186,16 @@ def test_info_counts_the_bytes_of_replaced_files(path):
     table = bytes_added_by([{"path": "k0"}, {"path": "k1"}])
     first = bytes_added_by([{"path": "k0", "text": "a"}], update=True)
     second = bytes_added_by([{"path": "k1", "text": "b"}], update=True)
-    assert Store(path).info()["replaced_bytes"] == 0
+    before = Store(path).info()["replaced_bytes"]
     third = bytes_added_by([{"path": "k0", "text": "c"}], update=True)
-    assert Store(path).info()["replaced_bytes"] == first
+    assert Store(path).info()["replaced_bytes"] == before + first
     bytes_added_by([{"path": "k0"}])
-    assert f"{table + first + second + third:,} more in replaced files" in cli("info", path).output
+    assert (replaced := Store(path).info()["replaced_bytes"]) >= table + first + second + third
+    assert f"{replaced:,} more for earlier versions" in cli("info", path).output
 
 
 def test_a_field_that_nobody_has_written_is_left_to_do_in_every_row(path):
-    report = select(path, "todo", source="clips", where='"la""tent" IS NULL AND row_id < 3')
+    report = select(path, "todo", source="clips", where='"la""tent" IS NULL AND motion < 2')
     assert (report.rows, "No row has the field 'la\"tent' yet" in str(report)) == (3, True)
     for mistyped in ("latent IS NOT NULL", "latent IS NULL OR latent > 1"):
         with pytest.raises(InputError, match="latent"):

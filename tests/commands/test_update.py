@@ -21,6 +21,7 @@ from tools.support.commands import cli, python
 from tools.support.media import encode
 
 KEYS = ["run/a.mp4", "run/b.mp4", "swim/c.mp4"]
+# The items have the ids 0 to 2, and so these rows get 3 to 6.
 SCENES = [
     {"path": "run/a.mp4", "start": 0.0, "end": 0.2, "label": "run", "score": 0.5},
     {"path": "run/a.mp4", "start": 0.2, "end": 0.4, "label": "run", "score": 1.5},
@@ -52,7 +53,7 @@ def column(path, name, split="default"):
 
 
 def row_ids(path):
-    return [video.fields.row.row_id for video in Store(path).split("default")]
+    return [video.row.row_id for video in Store(path).split("default")]
 
 
 def parquet_folder(rows, folder):
@@ -88,12 +89,12 @@ def test_every_kind_of_table_makes_and_updates_a_split(kind, bare, tmp_path):
     annotate(bare, KINDS[kind](SCENES, tmp_path / "scenes"))
     before = Store(bare)
     fixes = [
-        {"row_id": 3, "Caption": "a pool"},
-        {"row_id": 1, "Caption": "a track"},
-        {"row_id": 9, "Caption": "?"},
+        {"row_id": 6, "Caption": "a pool"},
+        {"row_id": 4, "Caption": "a track"},
+        {"row_id": 12, "Caption": "?"},
     ]
     report = annotate(bare, KINDS[kind](fixes, tmp_path / "fixes"), update=True)
-    assert (report.updated, report.rows, [name for name, _ in report.unmatched]) == (2, 4, ["row_id 9"])
+    assert (report.updated, report.rows, [name for name, _ in report.unmatched]) == (2, 4, ["row_id 12"])
     assert "1 matched nothing" in str(report)
     assert column(bare, "caption") == [None, "a track", None, "a pool"]
     assert column(bare, "score") == [0.5, 1.5, 2.5, 3.5]
@@ -122,7 +123,7 @@ def test_the_last_value_counts_across_batches_even_if_it_is_the_old_one(path, mo
     monkeypatch.setattr("lmdbvid.lists.updates._BATCH_ROWS", 1)
     annotate(
         path,
-        [{"row_id": 0, "score": 9.0}, {"row_id": 1, "score": 9.0}, {"row_id": 0, "score": 0.5}],
+        [{"row_id": 3, "score": 9.0}, {"row_id": 4, "score": 9.0}, {"row_id": 3, "score": 0.5}],
         update=True,
     )
     assert column(path, "score") == [0.5, 9.0, 2.5, 3.5]
@@ -130,14 +131,14 @@ def test_the_last_value_counts_across_batches_even_if_it_is_the_old_one(path, mo
 
 def test_an_update_that_changes_nothing_writes_nothing(path):
     files = sorted(os.listdir(path))
-    for rows in ([], [{"row_id": 0, "score": 0.5, "label": "run"}], [{"row_id": 70, "latent": np.ones(3)}]):
+    for rows in ([], [{"row_id": 3, "score": 0.5, "label": "run"}], [{"row_id": 70, "latent": np.ones(3)}]):
         annotate(path, rows, update=True)
     assert sorted(os.listdir(path)) == files
 
 
 def test_labels_change_with_their_classes(path):
     report = annotate(
-        path, [{"row_id": 0, "label": "dive"}, {"row_id": 2, "labels": ["swim", "run"]}], update=True
+        path, [{"row_id": 3, "label": "dive"}, {"row_id": 5, "labels": ["swim", "run"]}], update=True
     )
     split = Store(path).split("default")
     assert (split.classes, split.columns()["label"].tolist()) == (["run", "swim", "dive"], [2, 0, 1, 1])
@@ -146,7 +147,7 @@ def test_labels_change_with_their_classes(path):
         [[2], [0], [1, 0], [1]],
     )
     assert "1 classes are new, such as 'dive'" in str(report)
-    annotate(path, [{"row_id": 0, "category": "outdoors"}], update=True)
+    annotate(path, [{"row_id": 3, "category": "outdoors"}], update=True)
     assert Store(path).split("default")[0].label == 2
 
 
@@ -166,7 +167,7 @@ def test_arrays_keep_their_type_shape_and_bits(update, path):
     annotate(path, rows, update=update)
     videos = {video.key: video for video in Store(path).split("default")}
     for name, given in (tensors | more).items():
-        stored = videos[KEYS[2]].fields.get(name)
+        stored = videos[KEYS[2]].row.get(name)
         assert (stored.shape, stored.to_numpy().tolist()) == (tuple(given.shape), given.tolist())
         assert stored.dtype == (name if name in tensors else stored.dtype)
     assert (videos[KEYS[1]].meta["video"].shape, videos[KEYS[1]].meta["score"]) == ((2,), 2.0)
@@ -178,7 +179,7 @@ def test_an_array_is_written_before_the_next_row_is_made(path):
     def rows():
         for row_id in torch.arange(4):
             buffer[:] = int(row_id)
-            yield {"row_id": row_id, "latent": buffer}
+            yield {"row_id": row_id + 3, "latent": buffer}
 
     annotate(path, rows(), update=True)
     assert [latent[0] for latent in column(path, "latent")] == [0, 1, 2, 3]
@@ -186,12 +187,12 @@ def test_an_array_is_written_before_the_next_row_is_made(path):
 
 def test_other_values_become_plain_data(path):
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, 2, 3), np.float32))
-    annotate(path, pa.table({"row_id": [0], "latent": tensors, "list": [[1, 2]]}), update=True)
+    annotate(path, pa.table({"row_id": [3], "latent": tensors, "list": [[1, 2]]}), update=True)
     frame = pd.DataFrame(
-        {"row_id": [0], "count": pd.array([None], "Int64"), "words": [np.array(["a"], object)]}
+        {"row_id": [3], "count": pd.array([None], "Int64"), "words": [np.array(["a"], object)]}
     )
     annotate(path, frame, update=True)
-    row = {"row_id": 0, "day": datetime.date(2024, 5, 6), "at": Path("a/b"), "boxes": {"a": np.arange(2)}}
+    row = {"row_id": 3, "day": datetime.date(2024, 5, 6), "at": Path("a/b"), "boxes": {"a": np.arange(2)}}
     assert "arrays inside 'boxes', which become lists" in str(annotate(path, [row], update=True))
     meta = Store(path).split("default")[0].meta
     assert meta.pop("latent").shape == (2, 3)
@@ -209,14 +210,14 @@ def test_other_values_become_plain_data(path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ({"row_id": [1]}, "it is a dict"),
+        ({"row_id": [4]}, "it is a dict"),
         (["a.mp4"], "row 0 is 'a.mp4'"),
         ([{"score": 1}], "neither a row_id nor a path"),
         ([{"row_id": torch.arange(2)}], "one row at a time"),
-        ([{"row_id": 0, "x": {1}}], "row 0: 'x' is a set"),
-        ([{"row_id": 0, "x": np.zeros(1, "M8[s]")}], "dtype datetime64"),
-        ([{"row_id": 0, "Score": 1, "score": 2}], "both read as 'score'"),
-        ([{"row_id": 0, "label": 1, "labels": [0]}], "Leave out the column"),
+        ([{"row_id": 3, "x": {1}}], "row 0: 'x' is a set"),
+        ([{"row_id": 3, "x": np.zeros(1, "M8[s]")}], "dtype datetime64"),
+        ([{"row_id": 3, "Score": 1, "score": 2}], "both read as 'score'"),
+        ([{"row_id": 3, "label": 1, "labels": [0]}], "Leave out the column"),
     ],
 )
 def test_bad_rows_are_named_and_change_nothing(rows, message, path):
@@ -238,7 +239,7 @@ def test_a_mistake_shows_before_the_other_rows_are_computed(path):
 
 def test_the_callers_error_passes_and_leaves_nothing(path):
     def rows():
-        yield {"row_id": 0, "latent": np.ones(3)}
+        yield {"row_id": 3, "latent": np.ones(3)}
         raise FileNotFoundError(2, "no such model")
 
     files = sorted(os.listdir(path))
@@ -252,7 +253,7 @@ def test_ranks_compute_at_once_and_none_is_lost(path):
 
     def rows(rank, step):
         barrier.wait()  # which only passes if none of them holds the pack's lock
-        yield {"row_id": rank, f"step{step}": np.full(2, rank)}
+        yield {"row_id": rank + 3, f"step{step}": np.full(2, rank)}
 
     def run(rank):
         for step in range(6):
@@ -272,40 +273,40 @@ def test_a_killed_update_changes_nothing_and_the_next_clears_it_away(path):
     script = """
 import os, sys, numpy, lmdbvid
 def rows():
-    yield {"row_id": 0, "latent": numpy.ones(1 << 20)}
+    yield {"row_id": 3, "latent": numpy.ones(1 << 20)}
     os._exit(0)
 lmdbvid.annotate(sys.argv[1], rows(), update=True)
 """
     python("-c", script, path)
     assert (column(path, "latent"), len(list(path.glob("unfinished*/*/columns-*")))) == ([None] * 4, 1)
-    annotate(path, [{"row_id": 0, "score": 1}], update=True)
+    annotate(path, [{"row_id": 3, "score": 1}], update=True)
     assert not list(path.glob("unfinished*"))
 
 
 def test_replacing_says_so_and_never_reuses_an_id(path):
     def stale_rows():
-        yield {"row_id": 0, "caption": "of the old row"}
+        yield {"row_id": 3, "caption": "of the old row"}
         reports.append(annotate(path, [{"path": "b.mp4"}, {"path": "a.mp4"}]))
 
     reports = []
     assert annotate(path, stale_rows(), update=True).updated == 0
     assert "replaces a split of 4 rows, whose fields start, end, score are gone" in str(reports[0])
-    assert row_ids(path) == [4, 5]
+    assert row_ids(path) == [7, 8]
 
 
 def test_an_update_of_a_pack_that_was_replaced_is_refused(path, original):
     def rows():
-        yield {"row_id": 0, "score": 1}
+        yield {"row_id": 3, "score": 1}
         pack([Item("other", original.parent / "a.mp4")], path, overwrite=True, workers=1)
 
     with pytest.raises(PackError, match="replaced during the update"):
         annotate(path, rows(), update=True)
 
 
-def test_a_pack_without_a_split_gets_one_from_its_items(bare, tmp_path):
+def test_an_update_of_the_items_makes_no_split(bare, tmp_path):
     (tmp_path / "scores.csv").write_text("row_id;score\n2;0,5\n")
-    assert "The split is new" in cli("annotate", bare, tmp_path / "scores.csv", "--update").stdout
-    assert column(bare, "score") == [None, None, 0.5]
+    assert "updated 1 of 3" in cli("annotate", bare, tmp_path / "scores.csv", "--update").stdout
+    assert (Store(bare).splits, column(bare, "score")) == ([], [None, None, 0.5])
 
 
 def test_a_split_of_format_1_is_updated_in_place(tmp_path):
@@ -322,17 +323,3 @@ def test_a_split_of_format_1_is_updated_in_place(tmp_path):
             assert (after[last].meta["a"], after[0].meta["b"]) == (1, 2)
             assert after[0].meta.items() >= before[0].meta.items()
     assert any(tmp_path.glob("*/columns-*"))
-
-
-def test_the_first_update_publishes_its_split_and_its_values_together(bare, monkeypatch):
-    def stop(self):
-        raise KeyboardInterrupt
-
-    rows = [{"path": "run/b.mp4", "score": 2}]
-    with monkeypatch.context() as patched:
-        patched.setattr("lmdbvid.edit.update.Update.write", stop)
-        with pytest.raises(KeyboardInterrupt):
-            annotate(bare, rows, update=True)
-    assert not Store(bare).splits
-    annotate(bare, rows, update=True)
-    assert column(bare, "score") == [None, 2, None]

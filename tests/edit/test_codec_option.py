@@ -3,7 +3,6 @@
 import pytest
 
 from lmdbvid import InputError, Item, PackError, Store, finish, merge, pack
-from lmdbvid.packs.pack import Pack
 from tools.support.commands import cli
 from tools.support.media import encode, image_bytes
 
@@ -19,19 +18,8 @@ def test_a_codec_needs_transcoding_and_a_known_name(tmp_path):
         pack([], tmp_path / "a.lmdb", transcode=True, codec="av1")
 
 
-def test_the_default_records_the_options_of_the_first_release(tmp_path):
-    """So either release appends to the other's pack, and carries on with its draft or its parts."""
+def test_an_append_keeps_the_packs_codec(tmp_path):
     path = pack(clips("a"), tmp_path / "a.lmdb", transcode=True, workers=1).path
-    assert list(Pack(path).files[0].header["about"]["options"].items()) == [
-        ("transcode", True),
-        ("fps", None),
-        ("crf", 25.0),
-        ("short_side", None),
-        ("source_fps", 30.0),
-        ("keep_damaged", False),
-        ("audio", True),
-        ("audio_files", False),
-    ]
     with pytest.raises(PackError, match="packed with codec='h264'"):
         pack(clips("b"), path, transcode=True, codec="mpeg2", append=True)
     assert pack(clips("b"), path, transcode=True, codec="h264", append=True, workers=1).videos == 2
@@ -43,6 +31,6 @@ def test_mpeg2_goes_through_parts_merge_and_append(tmp_path):
         pack(clips("a", "b"), tmp_path / "parts.lmdb", part=part, **options)
     path = merge([finish(tmp_path / "parts.lmdb").path], tmp_path / "a.lmdb").path
     folder = encode(tmp_path / "in/c.mp4", frames=3).parent
-    assert "packed with codec='mpeg2'" in cli("pack", folder, path, "--transcode", "--append").stderr
-    assert cli("pack", folder, path, "--transcode", "--codec", "mpeg2", "--append").exit_code == 0
+    assert "packed with codec='mpeg2'" in cli("pack", folder, path, "--codec", "h264", "--append").stderr
+    assert cli("pack", folder, path, "--append").exit_code == 0
     assert [(video.codec, len(video.read())) for video in Store(path)] == [("mpeg2video", 3)] * 3

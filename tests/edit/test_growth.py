@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from lmdbvid import Item, Store, annotate, merge, pack
 from lmdbvid.edit import dask as cluster
-from lmdbvid.edit import splits
+from lmdbvid.edit.tables import SegmentWriter
 from lmdbvid.format import file as catalogue
 from lmdbvid.lists.class_map import ClassMap
 from lmdbvid.sources.item import Skipped
@@ -65,7 +65,7 @@ def test_an_append_does_not_store_the_class_names_again(path):
 
 def test_merging_grows_with_the_splits(path, tmp_path, monkeypatch):
     listing = write(tmp_path / "list.csv", "path,label\na,cat")
-    unseal, write_split, sizes, descriptors, work = catalogue.unseal, splits.StagedSplit.write, [], [], {}
+    unseal, write_split, sizes, descriptors, work = catalogue.unseal, SegmentWriter.write, [], [], {}
 
     def measured_unseal(name, data):
         sizes.append(len(data))
@@ -82,7 +82,7 @@ def test_merging_grows_with_the_splits(path, tmp_path, monkeypatch):
         merge([tmp_path / "copy"] * 2, tmp_path / "merged", overwrite=True, progress=False)
 
     monkeypatch.setattr(catalogue, "unseal", measured_unseal)
-    monkeypatch.setattr(splits.StagedSplit, "write", watched_write)
+    monkeypatch.setattr(SegmentWriter, "write", watched_write)
     for count in range(1, 41):
         annotate(path, listing, split=str(count))
         if count in (4, 40):

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from lmdbvid import InputError, Item, PackError, Store, annotate, finish, merge, pack, unpack, verify
-from lmdbvid.edit import destination, transaction
-from lmdbvid.format import manifest
+from lmdbvid.edit import transaction
+from lmdbvid.io.local import LocalFolder
 from tools.support.cluster import running_cluster
 from tools.support.commands import cli, kill_tree, python, running, until
 from tools.support.media import image_bytes, write
@@ -48,7 +48,7 @@ def test_every_command_takes_shards(tmp_path):
     assert (unpack(path, tmp_path / "out"), verify(path, decode=True).problems) == (6, {})
     assert content(merge([path], tmp_path / "one.lmdb").path) == content(path)
     assert json.loads(cli("info", path, "--json").stdout)["classes"] == ["x", "y", "z", "a"]
-    (path / manifest.load(path)["parts"][1]["file"]).unlink()
+    (path / Store(path).row_table.pack.parts[1]["file"]).unlink()
     assert "missing" in str(verify(path))
 
 
@@ -66,9 +66,7 @@ def test_parts_that_disagree_are_refused(tmp_path):
             pack(folder, tmp_path / "b.lmdb", part=part)
 
 
-@pytest.mark.parametrize(
-    "step", [(destination, "write_durably"), (transaction.PackTransaction, "discard_drafts")]
-)
+@pytest.mark.parametrize("step", [(LocalFolder, "replace_if"), (transaction.Transaction, "discard_drafts")])
 def test_finish_may_be_stopped(step, tmp_path, monkeypatch):
     def stop(*_, **__):
         raise KeyboardInterrupt

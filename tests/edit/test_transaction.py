@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from lmdbvid import Item, Store, annotate, finish, merge, pack
-from lmdbvid.edit.transaction import PackTransaction
+from lmdbvid.edit.transaction import Transaction
+from lmdbvid.io.locations import open_folder
 from tools.support.media import image_bytes, write
 
 
@@ -55,7 +56,7 @@ def test_a_stop_after_any_rename_leaves_the_old_pack_or_the_new(command, has_man
 
 
 def test_a_transaction_that_publishes_nothing_leaves_nothing(tmp_path):
-    with PackTransaction.begin(tmp_path / "a.lmdb") as transaction:
+    with Transaction.begin(open_folder(tmp_path / "a.lmdb")) as transaction:
         write(transaction.work / "scratch", "x")
     assert os.listdir(tmp_path) == []
 
@@ -64,5 +65,5 @@ def test_an_append_counts_the_rows_that_it_replaces(tmp_path):
     first = write(tmp_path / "first.csv", "path,text\na,1\na,2\na,3\nb,4")
     path = pack(items("a", "b"), tmp_path / "a.lmdb", annotations=first, workers=1).path
     report = pack(items("a"), path, annotations=write(tmp_path / "next.csv", "path,text\na,5"), append=True)
-    assert "3 earlier rows were replaced by this list's, for the 1 items" in str(report)
+    assert "2 earlier rows were dropped, since this list has others" in str(report)
     assert report.splits[0].rows == 2

@@ -7,7 +7,8 @@ import lmdb
 import pytest
 
 from lmdbvid import DamagedPackError
-from lmdbvid.io.local import UnmappedFolder
+from lmdbvid.format.btree import PageWalker
+from lmdbvid.io.local import open_file
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def entries(tmp_path):
 
 
 def walker(folder):
-    return UnmappedFolder(folder).open_lmdb("a.mdb", lambda entries: None)[0]
+    return PageWalker(open_file(str(folder / "a.mdb")), lambda entries: None)
 
 
 def test_it_finds_what_liblmdb_wrote(entries, tmp_path):

@@ -4,16 +4,13 @@ import json
 
 import pytest
 
-from lmdbvid.lists.listing import Listing
-from lmdbvid.lists.row import ListOptions, Span
+from lmdbvid.lists.row import Span
+from tools.support.lists import read_rows
 from tools.support.media import write
 
 
 def read_one(path):
-    listing = Listing(str(path), ListOptions(), None)
-    listing.number_classes([])
-    ((_, row),) = listing.rows()
-    listing.close()
+    listing, (row,), _ = read_rows(path)
     return listing.kind, row
 
 

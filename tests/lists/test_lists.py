@@ -8,8 +8,10 @@ import pytest
 from lmdbvid import Clip, InputError, Item, LMDBVideoDataset, PackError, Store, annotate, pack
 from lmdbvid.lists.classes import read_classes
 from lmdbvid.lists.listing import Listing
+from lmdbvid.lists.matched import Matched
 from lmdbvid.lists.row import ListOptions
 from tools.support.commands import cli
+from tools.support.lists import read_rows
 from tools.support.media import encode, image_bytes, write
 
 KEYS = ["run/a b.mp4", "run/é 2.mp4", "swim/c.mp4"]
@@ -17,15 +19,10 @@ KEYS = ["run/a b.mp4", "run/é 2.mp4", "swim/c.mp4"]
 
 def read(path, keys=KEYS, classes=None, **options):
     """(key, labels, span) of each row, and the rows' fields."""
-    listing = Listing(str(path), ListOptions(**options), classes)
-    listing.number_classes([])
-    listing.match(keys)
-    listing.locate(enumerate(keys))
-    rows = [(None if item is None else keys[item], row) for item, row in listing.rows()]
-    listing.close()
-    return [(key, row.labels, row.span and tuple(row.span)) for key, row in rows], [
-        row.fields for _, row in rows
-    ]
+    listing, rows, _ = read_rows(path, classes, **options)
+    found = [next(iter(found.all()), None) for _, found in Matched(listing, keys)]
+    placed = [(key, row.labels, row.span and tuple(row.span)) for key, row in zip(found, rows, strict=True)]
+    return placed, [row.fields for row in rows]
 
 
 CLEAN = {

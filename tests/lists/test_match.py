@@ -1,7 +1,5 @@
 """Which of several namesakes a row finds."""
 
-import sqlite3
-
 import pytest
 
 from lmdbvid.lists.match import Matcher
@@ -17,4 +15,4 @@ from lmdbvid.lists.match import Matcher
     ],
 )
 def test_the_closest_spelling_wins_and_a_sidecar_never(name, keys, found):
-    assert Matcher(sqlite3.connect(":memory:"), keys).find([name], "line 1") == found
+    assert Matcher(keys).find([name], "line 1") == found

@@ -1,6 +1,5 @@
 """Lists that could be read in a wrong way are read rightly, or get a note."""
 
-import contextlib
 import io
 import json
 import math
@@ -9,9 +8,8 @@ import pytest
 from PIL import Image
 
 from lmdbvid import InputError, Item, Store, annotate, pack
-from lmdbvid.lists.listing import Listing
-from lmdbvid.lists.row import ListOptions
 from tools.support.commands import cli
+from tools.support.lists import read_rows
 from tools.support.media import encode, write
 
 
@@ -20,12 +18,10 @@ def read(tmp_path):
     def read(text, **options):
         """The rows, with class names as their labels, and the notes."""
         path = write(tmp_path / "list", text if isinstance(text, str | bytes) else json.dumps(text))
-        with contextlib.closing(Listing(str(path), ListOptions(**options), None)) as listing:
-            listing.number_classes([])
-            rows = [row for _, row in listing.rows()]
-            if names := listing.classes:
-                rows = [row._replace(labels=[names[label] for label in row.labels]) for row in rows]
-            return rows, " ".join(listing.notes)
+        listing, rows, names = read_rows(path, **options)
+        if names:
+            rows = [row._replace(labels=[names[label] for label in row.labels]) for row in rows]
+        return rows, " ".join(listing.notes)
 
     return read
 
@@ -45,7 +41,7 @@ def spans(path, listed, **options):
 
 
 def misfits(path, listed):
-    return [note for note in annotate(path, listed).notes if "They are of" in note]
+    return [note for note in annotate(path, listed).notes if "Among their files" in note]
 
 
 def test_a_quoted_comma_is_no_decimal_comma(read):
@@ -127,8 +123,10 @@ def test_audioset(options, read):
 
 def test_vggsound(clips, tmp_path):
     listed = write(tmp_path / "a", 'cut,1,"male speech, man speaking",train\nvideo1,2,dog,test\n')
-    assert spans(clips, listed) == [(0, 60), (60, 300)]
-    assert list(Store(clips).split("default").classes) == ["dog", "male speech, man speaking"]
+    annotate(clips, listed)
+    train, test = map(Store(clips).split, ("train", "test"))
+    assert [(row.first_frame, row.num_frames) for row in (*train, *test)] == [(0, 60), (60, 300)]
+    assert train.classes == test.classes == ["dog", "male speech, man speaking"]
 
 
 def test_charades(read):
@@ -170,7 +168,7 @@ def test_coco_sizes_and_crowds(short_side, tmp_path):
     ).path
     assert Store(path).split("default")[0].meta["iscrowd"] == [0, 1]
     (note,) = misfits(path, listed)
-    assert note.startswith("1 rows") and note.endswith("of turned.jpg.")
+    assert note.startswith("1 rows") and note.endswith(": turned.jpg.")
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_a_large_list_is_never_in_memory(tmp_path):
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert len(listing) == 2000
+    assert len(listing.rows) == 2000
     assert peak_bytes < path.stat().st_size / 2
 
 

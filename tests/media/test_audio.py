@@ -93,7 +93,7 @@ def test_any_span_is_within_a_millisecond(name, tmp_path):
     path = with_sound(tmp_path / name, **KINDS[name])
     video = pack_one(path)
     assert video.item.record["audio"]["codec"]["name"] != "pcm_f32le"
-    unpack(video.item.snapshot.path, tmp_path / "out")
+    unpack(video.row.table.pack.path, tmp_path / "out")
     again = pack_one(tmp_path / "out" / name)
     assert np.array_equal(plain_decode(tmp_path / "out" / name), video.read())
     for rate, layout in ((16000, "mono"), (48000, "stereo")):

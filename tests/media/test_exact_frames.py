@@ -58,7 +58,7 @@ def test_every_frame_is_exact_and_unpacks(name, tmp_path):
     assert video.fps == pytest.approx(30, abs=0.01)
     with pytest.raises(IndexError, match=f"{name}.* 120 frames"):
         video.read([120])
-    unpack(video.item.snapshot.path, tmp_path / "out")
+    unpack(video.row.table.pack.path, tmp_path / "out")
     assert np.array_equal(plain_decode(tmp_path / "out" / name), expected)
 
 
@@ -110,7 +110,7 @@ def test_an_edit_list_is_honoured(tmp_path):
     video = pack_one(copy_packets(base, tmp_path / "cut.mp4", shift=15))
     assert_exact(video, plain_decode(base)[15:])
     assert video.timestamps[0] == 0
-    unpack(video.item.snapshot.path, tmp_path / "out")
+    unpack(video.row.table.pack.path, tmp_path / "out")
     assert np.array_equal(plain_decode(tmp_path / "out/cut.mp4"), plain_decode(base)[15:])
 
 
@@ -182,7 +182,7 @@ def test_every_display_matrix(degrees, mirror, tmp_path):
     assert np.array_equal(video.read([0], crop=(5, 7, 80, 60), size=(48, 32), exact=True)[0], reference)
     assert psnr(video.read([0], crop=(5, 7, 80, 60), size=(48, 32))[0], reference) > 38
     assert psnr(pack_one(path, transcode=True, crf=10).read(), expected) > 38
-    unpack(video.item.snapshot.path, tmp_path / "out")
+    unpack(video.row.table.pack.path, tmp_path / "out")
     assert np.array_equal(pack_one(tmp_path / "out/a.mp4").read(), expected)
 
 
@@ -202,7 +202,7 @@ def test_colour_tags(name, codec, matrix, full, tmp_path):
         assert psnr(video.read(**crop), video.read(**crop, exact=True)) > 38
     transcoded = pack_one(path, transcode=True, crf=4)
     assert psnr(transcoded.read(), expected) > 42
-    unpack(transcoded.item.snapshot.path, tmp_path / "out")
+    unpack(transcoded.row.table.pack.path, tmp_path / "out")
     assert np.array_equal(plain_decode(tmp_path / "out" / name), transcoded.read())
 
 

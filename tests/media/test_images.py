@@ -81,7 +81,7 @@ def test_animations_are_videos(name, transcode, tmp_path):
     video = pack_one(tmp_path / name, transcode=transcode)
     assert video.timestamps == pytest.approx([0, 0.1, 0.3, 0.4, 0.7])
     assert psnr(video.read([4, 0, 2]), [frames[i] for i in (4, 0, 2)]) > (25 if transcode else 99)
-    unpack(video.item.snapshot.path, tmp_path / "out")
+    unpack(video.row.table.pack.path, tmp_path / "out")
     assert np.array_equal(pack_one(tmp_path / "out" / name).read(), video.read())
 
 

@@ -189,7 +189,7 @@ def test_a_fork_drops_what_is_parked(videos):
 
 def test_damage_ahead_spoils_only_the_windows_that_need_it(tmp_path):
     video = pack_one(path := encode(tmp_path / "a.mp4", frames=40, options={"bf": "0"}))
-    row, file = video.reader.table.slice(20, 21)[0], video.item.snapshot.path / "data.mdb"
+    row, file = video.reader.table.slice(20, 21)[0], video.row.table.pack.path / "data.mdb"
     packet, data = video.item.blob.fetch(int(row["offset"]), int(row["size"])), file.read_bytes()
     file.write_bytes(data.replace(packet, bytes(len(packet))))
     assert np.array_equal(video.read(range(16)), plain_decode(path)[:16])

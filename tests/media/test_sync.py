@@ -68,7 +68,7 @@ def beep_delays_seconds(video):
 
 
 def unpacked(video, folder, **options):
-    unpack(video.item.snapshot.path, folder / "out", progress=False)
+    unpack(video.row.table.pack.path, folder / "out", progress=False)
     return pack_one(folder / "out" / video.key, **options)
 
 

@@ -113,7 +113,7 @@ def open_files():
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="needs /proc")
 def test_one_lazy_environment_per_process(tmp_path):
-    path = pack_one(encode(tmp_path / "a.mp4", frames=2)).item.snapshot.path
+    path = pack_one(encode(tmp_path / "a.mp4", frames=2)).row.table.pack.path
     stores = [Store(path), Store(path), pickle.loads(pickle.dumps(Store(path)))]
     assert open_files().count(str(path / "data.mdb")) == 0
     stores[0][0].read()

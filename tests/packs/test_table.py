@@ -12,7 +12,7 @@ from lmdbvid.format.file import StoredTable
 from lmdbvid.lists.row import BUILT_IN
 from lmdbvid.packs import arrow
 from lmdbvid.packs import batch as source
-from lmdbvid.packs.built_in import built_in_value, key_fraction
+from lmdbvid.packs.item import key_fraction
 from tools.support.commands import ROOT, python
 from tools.support.media import image_bytes, write
 
@@ -52,7 +52,9 @@ def clips(tmp_path_factory):
 
 
 def ids(rows, where):
-    return rows.table(["row_id"], where)["row_id"].to_pylist()
+    """Counted from the first row's."""
+    first = rows.columns("row_id")["row_id"][0]
+    return [row_id - first for row_id in rows.table(["row_id"], where)["row_id"].to_pylist()]
 
 
 @pytest.mark.filterwarnings("ignore:.*not UTF-8")
@@ -63,7 +65,7 @@ def test_a_table_agrees_with_the_videos_of_a_released_pack(layout):
         table = rows.table()
         assert table.column_names[: len(BUILT_IN)] == list(BUILT_IN)
         for video, row in zip(rows, table.to_pylist(), strict=True):
-            expected = {name: built_in_value(video, name) for name in BUILT_IN} | video.meta
+            expected = {name: video.row.built_in(name) for name in BUILT_IN} | video.meta
             expected["key"] = video.key.replace("\udce9", "\\xe9")
             expected = {k: None if v != v else v for k, v in expected.items() if k != "span"}
             assert {name: row[name] for name in expected} == expected
@@ -136,8 +138,8 @@ def test_a_condition_on_numbers_reads_no_records(clips, monkeypatch):
 def test_columns_of_numbers(clips):
     columns = clips.columns("score", "motion", "n", "row_id", "key_fraction")
     np.testing.assert_array_equal(columns["score"], [0, 0.5, 1, np.nan, 2, 2.5, 3, 3.5])
-    for name in ("motion", "n", "row_id"):
-        assert (columns[name].tolist(), columns[name].dtype) == (list(range(8)), np.int64)
+    for name, first in [("motion", 0), ("n", 0), ("row_id", 8)]:
+        assert (columns[name].tolist(), columns[name].dtype) == (list(range(first, first + 8)), np.int64)
     assert columns["key_fraction"].tolist() == [key_fraction(f"k{n}") for n in range(8)]
     assert list(clips.columns()) == ["label", "num_frames", "height", "width", "fps", "seconds"]
     for name, message in [("text", "not numbers"), ("key", "not numbers"), ("nope", "The columns are")]:
@@ -150,7 +152,7 @@ def test_a_reader_of_clips_imports_neither_pyarrow_nor_duckdb(clips):
         "import sys, lmdbvid; store = lmdbvid.Store(sys.argv[1]); store[0].read([0])\n"
         "print(store.columns('n')['n'].sum(), {'pyarrow', 'duckdb'} & set(sys.modules))"
     )
-    assert python("-c", script, clips.row_table.snapshot.path) == "28 set()\n"
+    assert python("-c", script, clips.row_table.pack.path) == "28 set()\n"
 
 
 def test_key_fraction_is_fixed_and_even():

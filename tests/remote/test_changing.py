@@ -11,7 +11,6 @@ import pytest
 from lmdbvid import LMDBImageFolder, PackError, StorageError, Store, annotate, remove, select, verify
 from lmdbvid.commands.copy import copy
 from lmdbvid.commands.curate import drop_split
-from lmdbvid.edit import remote_destination as destination
 from lmdbvid.io import s3
 from lmdbvid.io.retry import TransientError
 from lmdbvid.io.s3 import S3Bucket
@@ -48,8 +47,8 @@ def test_changes_give_what_they_give_locally(s3_pack, noisy_pack, tmp_path, rela
 
 CHANGES = {
     "annotate": lambda path: annotate(path, [{"path": "1.mp4", "latent": np.eye(2)}], split="new"),
-    "update": lambda path: annotate(path, [{"row_id": 1, "mask": np.eye(3)}], split="clips", update=True),
-    "select": lambda path: select(path, "late", source="clips", where="row_id > 2"),
+    "update": lambda path: annotate(path, [{"row_id": 7, "mask": np.eye(3)}], split="clips", update=True),
+    "select": lambda path: select(path, "late", source="clips", where="row_id > 8"),
     "remove": lambda path: remove(path, ["3.mp4"]),
     "drop-split": lambda path: drop_split(path, "clips"),
 }
@@ -70,7 +69,7 @@ def at_the_switch(monkeypatch, tmp_path):
             if name != "manifest.msgpack" or not pending:
                 return put(self, name, data, **condition)
             with monkeypatch.context() as patch:
-                patch.setattr(destination, "_scratch_root", lambda: tmp_path)
+                patch.setattr("tempfile.tempdir", str(tmp_path))
                 return pending.pop()(lambda: put(self, name, data, **condition))
 
         monkeypatch.setattr(S3Bucket, "_put", interfering)
@@ -139,7 +138,7 @@ lmdbvid.Store(url), lmdbvid.annotate
 print(flush=True)
 sys.stdin.read()
 for row in range(4):
-    lmdbvid.annotate(url, [{"row_id": row, f"by{rank}": numpy.full(2, row)}], split="clips", update=True)
+    lmdbvid.annotate(url, [{"row_id": 6 + row, f"by{rank}": numpy.full(2, row)}], split="clips", update=True)
 """
 
 

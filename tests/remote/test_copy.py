@@ -24,9 +24,10 @@ from lmdbvid import (
     verify,
 )
 from lmdbvid.commands.copy import copy
-from lmdbvid.edit import destination
 from lmdbvid.io import bucket as buckets
-from lmdbvid.io import s3, transfer
+from lmdbvid.io import s3
+from lmdbvid.io.folder import ByteSource
+from lmdbvid.io.local import LocalFolder
 from tools.stress.copies import copy_kills
 from tools.stress.trials import failures
 from tools.support.commands import ROOT, cli
@@ -87,35 +88,34 @@ def stop_upload(source, target, monkeypatch):
 
 def stop_download(source, target, monkeypatch):
     """After 4 MiB."""
-    pieces = transfer.pieces
+    pieces = ByteSource.pieces
 
     def stopping(*arguments):
         yield next(pieces(*arguments))
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(transfer, "pieces", stopping)
+        patch.setattr(ByteSource, "pieces", stopping)
         copy(source, target)
     assert_no_pack(target)
 
 
 def after_first_file(monkeypatch, action):
-    add_copy, pending = destination.LocalDestination.add_copy, [action]
+    copy_in, pending = LocalFolder.copy_in, [action]
 
     def interfering(*arguments):
-        sent = add_copy(*arguments)
+        sent = copy_in(*arguments)
         while pending:
             pending.pop()()
         return sent
 
-    monkeypatch.setattr(destination.LocalDestination, "add_copy", interfering)
+    monkeypatch.setattr(LocalFolder, "copy_in", interfering)
 
 
 @pytest.mark.parametrize("kind", ["single", "parts", "columns"])
 def test_up_across_and_down_through_faults(kind, own, bucket, relay, tmp_path):
     source = own if kind == "columns" else FORMAT1 / kind
-    annotate(own, [{"row_id": 1, "text": "new"}], split="clips", update=True)
-    remove(own, ["2.mp4"])
+    annotate(own, [{"row_id": 7, "text": "new"}], split="clips", update=True)
     relay.failure_rate = 0.05
     route = [source, f"{bucket}/first", f"{bucket}/second", tmp_path / "back"]
     for here, there in itertools.pairwise(route):
@@ -205,10 +205,10 @@ def test_changes_at_the_target_are_not_undone_unasked(noisy_pack, target):
 
 def test_only_what_is_new_is_sent_over_a_copy_by_another_tool(own, s3_pack, tmp_path):
     local = shutil.copytree(own, tmp_path / "local")
-    remove(own, ["0.mp4"])
+    annotate(own, [{"key": "0.mp4", "text": "new"}], split="clips", update=True)
     for target in (s3_pack, local):
         assert 0 < copy(own, target, overwrite=True).bytes_sent < 10_000
-        assert "0.mp4" not in Store(target)
+        assert Store(target).split("clips")[0].meta["text"] == "new"
 
 
 def test_what_is_no_pack_is_left_alone(noisy_pack, minio, bucket, tmp_path):

@@ -31,7 +31,7 @@ def varied(tmp_path_factory):
     pack([Item("later.png", image_bytes(seed=1), "c")], path, append=True, workers=1, progress=False)
     rows = [{"path": "talk.mp4", "start": n / 2, "end": n / 2 + 0.5, "text": f"word {n}"} for n in range(3)]
     annotate(path, rows, split="words")
-    scores = [{"row_id": n, "score": n / 2, "latent": np.full(9, n)} for n in range(3)]
+    scores = [{"row_id": 4 + n, "score": n / 2, "latent": np.full(9, n)} for n in range(3)]
     annotate(path, scores, split="words", update=True)
     select(path, "good", source="words", where="score > 0")
     remove(path, ["gone.png"])

@@ -21,12 +21,11 @@ from lmdbvid import (
     remove,
     verify,
 )
-from lmdbvid.edit import volumes
 from lmdbvid.edit.draft import Draft
 from lmdbvid.edit.task_file import TaskFile
-from lmdbvid.edit.transaction import PackTransaction
-from lmdbvid.format import manifest
+from lmdbvid.edit.transaction import Transaction
 from lmdbvid.io.bucket import Bucket
+from lmdbvid.io.locations import open_folder
 from lmdbvid.io.s3 import S3Bucket
 from tools.support.cluster import running_cluster
 from tools.support.commands import cli, kill_tree, running, until
@@ -79,7 +78,7 @@ def stopped(monkeypatch, owner, name, run, *, after=0):
 
 
 def leftovers(minio, url):
-    return set(minio.keys(url)) - {"manifest.msgpack", *manifest.file_names(manifest.load(url))}
+    return set(minio.keys(url)) - {"manifest.msgpack", *Store(url).row_table.pack.file_names()}
 
 
 def test_from_a_url_to_a_url_through_faults(minio, bucket, relay, tmp_path, monkeypatch):
@@ -94,7 +93,7 @@ def test_from_a_url_to_a_url_through_faults(minio, bucket, relay, tmp_path, monk
         relay.failure_rate = 0
         local = pack(folder, tmp_path / "a", **options, **QUIET)
         assert (content(url), report.skipped, report.path) == (content(local.path), local.skipped, url)
-        assert (len(manifest.load(url)["parts"]) > 1, leftovers(minio, url)) == (True, set())
+        assert (len(Store(url).row_table.pack.parts) > 1, leftovers(minio, url)) == (True, set())
     assert (verify(url, decode=True).problems, relay.failures > 0) == ({}, True)
     with pytest.raises(PackError, match="already exists"):
         pack(source, url)
@@ -124,7 +123,7 @@ def test_another_machine_carries_on_and_packs_only_what_changed(
     minio, bucket, scratch, added, tmp_path, monkeypatch
 ):
     items, url = images(15), f"{bucket}/a"
-    stopped(monkeypatch, PackTransaction, "publish", lambda: pack(items, url, **QUIET))
+    stopped(monkeypatch, Transaction, "publish", lambda: pack(items, url, **QUIET))
     with pytest.raises(PackError, match="no pack"):
         Store(url)
     for path in scratch.iterdir():
@@ -143,7 +142,7 @@ def test_another_machine_carries_on_and_packs_only_what_changed(
 def test_volumes_with_other_class_numbers_or_options_are_not_kept(bucket, tmp_path, monkeypatch):
     for name, options in {"a": {"classes": ["z", "x", "y"]}, "b": {"short_side": 16}}.items():
         url = f"{bucket}/{name}"
-        stopped(monkeypatch, PackTransaction, "publish", lambda url=url: pack(images(4), url, **QUIET))
+        stopped(monkeypatch, Transaction, "publish", lambda url=url: pack(images(4), url, **QUIET))
         pack(images(4), url, **options, **QUIET)
         assert content(url) == content(pack(images(4), tmp_path / name, **options, **QUIET).path)
 
@@ -198,14 +197,7 @@ def test_append_keeps_the_change_of_a_faster_writer(minio, bucket, added, tmp_pa
             patch.setattr(tempfile, "tempdir", str(tmp_path))  # as on another machine
             annotate(url, rows, split="texts")
 
-    with pytest.raises(PackError, match="Another writer changed"):
-        pack(overtaken(), url, append=True, classes=["z", "x", "y"], **QUIET)
-    assert len(Store(url)) == 2
-    added.clear()
-    assert ("Added 10." in pack(items, url, append=True, classes=["z", "x", "y"], **QUIET).notes, added) == (
-        True,
-        [],
-    )
+    assert "Added 10." in pack(overtaken(), url, append=True, classes=["z", "x", "y"], **QUIET).notes
     annotate(local, rows, split="texts")
     assert content(url) == content(pack(items, local, append=True, **QUIET).path)
     assert "nothing new" in pack(items, url, append=True, **QUIET).notes[0]
@@ -215,10 +207,10 @@ def test_append_keeps_the_change_of_a_faster_writer(minio, bucket, added, tmp_pa
 def test_a_published_volume_is_not_appended_twice(bucket, monkeypatch):
     items, url = images(5, "a"), f"{bucket}/a"
     pack(items[:1], url, **QUIET)
-    stopped(monkeypatch, volumes, "tidy", lambda: pack(items, url, append=True, **QUIET))
+    stopped(monkeypatch, Transaction, "tidy_shared", lambda: pack(items, url, append=True, **QUIET))
     remove(url, ["01", "02", "03"])
     pack(items, url, append=True, restore_removed=True, **QUIET)
-    files = [part["file"] for part in manifest.load(url)["parts"]]
+    files = [part["file"] for part in Store(url).row_table.pack.parts]
     assert (len(set(files)), len(Store(url))) == (len(files), 5)
 
 
@@ -248,7 +240,7 @@ def test_parts_on_machines_that_share_only_the_store(minio, bucket, added, tmp_p
     for part in ("0/2", "1/2"):
         on_a_new_machine(import_dataset, source, url, part=part, **QUIET)
     assert len(added) == 15
-    stopped(monkeypatch, PackTransaction, "discard_drafts", lambda: on_a_new_machine(finish, url))
+    stopped(monkeypatch, Transaction, "discard_drafts", lambda: on_a_new_machine(finish, url))
     on_a_new_machine(finish, url)
     assert content(url) == content(import_dataset(tmp_path / "in", tmp_path / "a", **QUIET).path)
     assert (leftovers(minio, url), finish(url).notes[0]) == (set(), "It was finished already.")
@@ -302,7 +294,7 @@ def test_a_cluster_that_shares_only_the_store_and_loses_a_worker(minio, bucket, 
 
 
 def test_a_worker_reads_only_the_items_that_the_driver_wrote(minio, bucket):
-    with PackTransaction.begin(f"{bucket}/a") as transaction:
+    with Transaction.begin(open_folder(f"{bucket}/a")) as transaction:
         file = TaskFile.write(transaction, "0-of-1", ["one"])
         with file.read(transaction.shared) as values:
             assert list(values) == ["one"]

@@ -291,7 +291,7 @@ def test_stats_count_every_process_once(processes, web, monkeypatch, tmp_path):
     monkeypatch.setattr(loader_module, "SAMPLES_AHEAD", 0)
     dataset = clips(Store(f"{web.url}/pack", cache_dir=tmp_path / "cache"))
     for _ in range(20):
-        Store(dataset.store.row_table.snapshot.folder)  # requests that a fork must not count again
+        Store(dataset.store)  # requests that a fork must not count again
     before, turns = len(web.requests), itertools.count()
     web.interfere = lambda handler: next(turns) == 0 and handler.reply(503)
     with ClipLoader(dataset, 2, workers=2, processes=processes) as loader:

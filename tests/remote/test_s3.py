@@ -73,9 +73,9 @@ def test_what_is_missing_is_named(s3_pack, bucket, minio):
         Store("s3://no-such-bucket/pack")
     with pytest.raises(PackError, match=f"no pack at {bucket}/other"):
         Store(f"{bucket}/other")
-    [columns] = [name for name in minio.keys(s3_pack) if name.startswith("columns")]
-    minio.client.delete_object(Bucket=bucket.removeprefix("s3://"), Key=f"pack/{columns}")
-    with pytest.raises(PackError, match=f"{s3_pack}/{columns}"):
+    for columns in [name for name in minio.keys(s3_pack) if name.startswith("columns")]:
+        minio.client.delete_object(Bucket=bucket.removeprefix("s3://"), Key=f"pack/{columns}")
+    with pytest.raises(PackError, match=f"{s3_pack}/columns-"):
         content(Store(s3_pack))
 
 

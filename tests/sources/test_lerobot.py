@@ -155,7 +155,7 @@ def test_a_data_file_is_read_once(tmp_path, monkeypatch):
     source = open_published(ImportRequest(str(root)))
     assert [len(item.arrays["action"]) for item in source] == LENGTHS
     assert sum(rows) == sum(LENGTHS)
-    backwards = [source.load(reference.locator) for reference in reversed(list(source.references()))]
+    backwards = [source.load(unit) for unit in reversed(list(source.units()))]
     assert [item.arrays["action"][-1].tolist() for item in backwards] == [[2, 4], [1, 11], [0, 6]]
 
 

@@ -2,11 +2,11 @@
 
 import os
 import pickle
-import tempfile
 
 import pytest
 
 from lmdbvid import InputError, Item, Store, finish, import_dataset, pack
+from lmdbvid.scratch import DiskList
 from lmdbvid.sources.old_lmdb import OldLMDB
 from tests.sources.test_import import old_lmdb
 from tools.support.media import image_bytes
@@ -23,11 +23,11 @@ def test_parts_are_consecutive_slices(kind, tmp_path):
 
 
 def test_a_part_of_a_list_copies_no_media(tmp_path, monkeypatch):
-    names = (tmp_path / f"spill{n}" for n in range(100))
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: next(names).open("w+b", buffering=0))
+    sizes, append = [], DiskList.append
+    monkeypatch.setattr(DiskList, "append", lambda *a: sizes.append(len(pickle.dumps(a[1]))) or append(*a))
     items = [Item("image", image_bytes()), *(Item(str(n), os.urandom(100_000)) for n in range(9))]
     assert pack(items, tmp_path / "a.lmdb", part="0/10").images == 1
-    assert 0 < sum(path.stat().st_size for path in tmp_path.glob("spill*")) < 10_000
+    assert 0 < sum(sizes) < 10_000
 
 
 @pytest.mark.parametrize("kind", [list, iter])
@@ -44,5 +44,5 @@ def test_an_old_lmdb_in_parts(tmp_path):
     whole = import_dataset(source, tmp_path / "b.lmdb", frame_folders=True, workers=1)
     assert content(finish(tmp_path / "a.lmdb").path) == content(whole.path)
     old = OldLMDB(str(source), frame_folders=True)
-    assert len(pickle.dumps(list(old.references()))) < len(image_bytes())
+    assert len(pickle.dumps(list(old.units()))) < len(image_bytes())
     old.close()

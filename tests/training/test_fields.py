@@ -61,13 +61,14 @@ def curated(packed, tmp_path_factory):
     rows = [{"path": key, "note": None, "boxes": [[1, 2]], "fps": 7} for key in Store(path).keys()]
     del rows[3]["fps"]
     annotate(path, write(folder / "a.jsonl", "\n".join(map(json.dumps, rows))), split="clips")
-    update(path, ({"row_id": n, "latent": made(n), "ragged": ragged(n)} for n in range(ROWS)))
+    update(path, ({"row_id": ROWS + n, "latent": made(n), "ragged": ragged(n)} for n in range(ROWS)))
     for name, shape in SHAPES.items():
         update(
-            path, [{"row_id": n} | {f"{name}_{t}": made(n, shape, t) for t in ARRAY_TYPES} for n in (0, 1)]
+            path,
+            [{"row_id": ROWS + n} | {f"{name}_{t}": made(n, shape, t) for t in ARRAY_TYPES} for n in (0, 1)],
         )
-    update(path, [{"row_id": n, "text": f"clip {n}", "Aesthetic Score": n / 2} for n in range(8)])
-    update(path, [{"row_id": 7, "text": None}])
+    update(path, [{"row_id": ROWS + n, "text": f"clip {n}", "Aesthetic Score": n / 2} for n in range(8)])
+    update(path, [{"row_id": ROWS + 7, "text": None}])
     return path
 
 
@@ -88,7 +89,7 @@ any_loader = pytest.mark.parametrize("loader", LOADERS.values(), ids=LOADERS)
 def test_a_sample_without_frames_decodes_nothing(curated, sent):
     sample = latents(curated, ["latent", "text", "row_id", "Aesthetic Score", "boxes", "key"])[3]
     assert same(sample.pop("latent"), made(3))
-    expected = {"text": "clip 3", "row_id": 3, "Aesthetic Score": 1.5, "boxes": [[1, 2]]}
+    expected = {"text": "clip 3", "row_id": ROWS + 3, "Aesthetic Score": 1.5, "boxes": [[1, 2]]}
     assert sample == {"label": -1, "index": 3, "key": "run/3.mp4", **expected}
     assert not sent
 
@@ -139,7 +140,9 @@ def test_without_a_default_the_error_names_the_row(curated):
     dataset = latents(curated, ["note", "text"], on_error="resample")
     assert dataset[0]["note"] is None  # as the list has it
     for row, lack in ((7, "has null for the field"), (8, "has no field")):
-        with pytest.raises(UnknownKeyError, match=f"{row}.mp4' .row_id {row} of the split 'clips'. {lack}"):
+        with pytest.raises(
+            UnknownKeyError, match=f"{row}.mp4' .row_id {ROWS + row} of the split 'clips'. {lack}"
+        ):
             dataset[row]
     with pytest.raises(UnknownKeyError, match=r"defaults=\{'text'"):
         LMDBVideoDataset(curated, frames=0, fields=["text"])[0]
@@ -179,7 +182,9 @@ def test_buckets_of_latents_resume(curated):
     batches += second
     assert [batch["row_id"].tolist() for batch in batches] == [batch["row_id"].tolist() for batch in whole]
     found = {
-        int(n): one for batch in batches for n, one in zip(batch["row_id"], batch["ragged"], strict=True)
+        int(n) - ROWS: one
+        for batch in batches
+        for n, one in zip(batch["row_id"], batch["ragged"], strict=True)
     }
     assert all(torch.equal(found[n], ragged(n)) for n in range(ROWS))
 
@@ -187,7 +192,7 @@ def test_buckets_of_latents_resume(curated):
 @pytest.mark.parametrize("part", ["bytes", "shape"])
 def test_a_damaged_array_is_refused_or_replaced_by_one_that_fits(own, part):
     video = Store(own).split("clips")[1]
-    array = video.fields.get("ragged")
+    array = video.row.get("ragged")
     assert isinstance(array, ColumnArray)
     ref = array.data if part == "bytes" else video.fields.row.get("ragged").description
     with open(own / f"columns-{ref.file:016x}.bin", "r+b") as file:
@@ -200,12 +205,12 @@ def test_a_damaged_array_is_refused_or_replaced_by_one_that_fits(own, part):
     with pytest.warns(UserWarning, match="instead of item 1"):
         batches = [batch for _ in range(5) for batch in loader]
     for batch in batches:
-        assert torch.equal(batch["ragged"], torch.stack([ragged(int(n)) for n in batch["row_id"]]))
+        assert torch.equal(batch["ragged"], torch.stack([ragged(int(n) - ROWS) for n in batch["row_id"]]))
 
 
 def test_a_stand_in_has_the_same_shapes_though_other_videos_are_more_alike(own):
-    update(own, [{"row_id": n, "latent": made(n, (5,))} for n in (0, 9)])
-    ref = Store(own).split("clips")[0].fields.get("latent").data
+    update(own, [{"row_id": ROWS + n, "latent": made(n, (5,))} for n in (0, 9)])
+    ref = Store(own).split("clips")[0].row.get("latent").data
     with open(own / f"columns-{ref.file:016x}.bin", "r+b") as file:
         file.seek(ref.offset)
         file.write(b"\xff\xff")

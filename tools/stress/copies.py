@@ -17,10 +17,11 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from lmdbvid import LMDBVidError, PackError, annotate, pack, remove, verify
+from lmdbvid import LMDBVidError, PackError, Store, annotate, pack, remove, verify
 from lmdbvid.commands.copy import copy
 from lmdbvid.edit.transaction import is_vacant
 from lmdbvid.io import bucket
+from lmdbvid.io.locations import open_folder
 from tools.support import minio
 from tools.support.packs import content, listing, sources
 
@@ -37,7 +38,7 @@ def _large_pack(work: Path) -> Path:
     Image.fromarray(noise).save(folder / "a" / "noise.bmp")
     pack(folder, path, workers=1, progress=False)
     annotate(path, listing(work / "list.csv", folder), split="clips")
-    annotate(path, [{"row_id": 1, "latent": noise[:99]}], split="clips", update=True)
+    annotate(path, [{"key": Store(path)[1].key, "latent": noise[:99]}], split="clips", update=True)
     remove(path, ["a/0.jpg"])
     return path
 
@@ -47,12 +48,15 @@ def _state(path: str) -> Any:
     try:
         return [content(path), verify(path, progress=False).problems]
     except PackError as error:
-        return None if is_vacant(path) else str(error)
+        return None if is_vacant(open_folder(path)) else str(error)
 
 
 def _copy_until(source: str, target: str, seconds: float, how: signal.Signals) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    is_vacant(source), is_vacant(target)  # making a client takes longer than the copy
+    (
+        is_vacant(open_folder(source)),
+        is_vacant(open_folder(target)),
+    )  # making a client takes longer than the copy
     try:
         threading.Timer(seconds, os.kill, [os.getpid(), how]).start()
         copy(source, target, overwrite=True, progress=False)

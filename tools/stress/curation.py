@@ -34,11 +34,16 @@ _NUM_ITEMS, _NUM_ROWS = 12, 260  # rows enough for a column to have two levels o
 _WRITING_CALLS = {"open", "write", "flush", "fsync", "replace", "rename", "mkdir", "unlink", "rmdir", "flock"}
 
 
-def _new_values(row_ids: range, seed: int) -> Iterator[dict[str, Any]]:
+def _new_values(rows: range, seed: int) -> Iterator[dict[str, Any]]:
     rng = np.random.default_rng(seed)
-    for row_id in row_ids:
+    for row in rows:
         latent = rng.random((4, rng.integers(1, 200))).astype(np.float16)
-        yield {"row_id": row_id, "score": rng.random(), "text": f"take {seed} of {row_id}", "latent": latent}
+        yield {
+            "row_id": _NUM_ITEMS + row,
+            "score": rng.random(),
+            "text": f"take {seed} of {row}",
+            "latent": latent,
+        }
 
 
 def _curated_pack(work: Path) -> Path:
@@ -56,7 +61,7 @@ def _curated_pack(work: Path) -> Path:
         in_a_child(_runner(lambda path: select(path, "good", source="clips", where="score > 0"), path)) == 0
     )
     annotate(path, _new_values(range(1, _NUM_ROWS, 64), seed=1), split="clips", update=True)
-    annotate(path, [{"row_id": 257, "label": "c"}], split="clips", update=True)
+    annotate(path, [{"row_id": _NUM_ITEMS + 257, "label": "c"}], split="clips", update=True)
     remove(path, ["0.png"])
     return path
 
@@ -139,6 +144,7 @@ _COMMANDS: dict[str, Command] = {
     "select from a split": lambda path: select(path, "good", source="clips", where="score > 0.5"),
     "select from the items": lambda path: select(path, "few", where="key_fraction < 0.5"),
     "remove": lambda path: remove(path, ["1.png", "7.png"]),
+    "remove --erase": lambda path: remove(path, ["1.png", "7.png"], erase=True),
     "drop-split": lambda path: drop_split(path, "clips"),
 }
 

@@ -13,8 +13,7 @@ import numpy as np
 from PIL import Image
 
 from lmdbvid import Item, LMDBVidError, Store, pack, verify
-from lmdbvid.format.manifest import SIDE_PREFIX
-from lmdbvid.format.schema import CHUNK_BYTES, EntryKind
+from lmdbvid.format.schema import CHUNK_BYTES, SIDE_PREFIX, EntryKind
 from tools.support.packs import content, listing, sources
 
 from .common import Outcomes, in_a_child
@@ -22,7 +21,7 @@ from .common import Outcomes, in_a_child
 
 def _regions(path: Path) -> dict[str, list[int]]:
     """The file's offsets, by what lies there. Of LMDB's own pages, only bytes in use count."""
-    file, data = Store(path).row_table.snapshot.files[0], np.fromfile(path / "data.mdb", np.uint8)
+    file, data = next(Store(path).row_table.pack.part_files()), np.fromfile(path / "data.mdb", np.uint8)
     kinds = np.where(np.convolve(data > 0, np.ones(9), "same") > 0, 2, 3)
     places = [file.catalogue.value(EntryKind.PLACE, chunk) for chunk in range(file.header["chunks"])]
     for offset, size, _ in places:

@@ -6,7 +6,7 @@ import faulthandler
 from lmdbvid.edit.workers import job, process
 
 
-def pack_item(item, settings, spool):
+def pack_item(item, *arguments):
     if "crash" in item.key:
         faulthandler.disable()
         ctypes.string_at(1)
@@ -14,7 +14,7 @@ def pack_item(item, settings, spool):
         ctypes.PyDLL(None).sleep(1000)  # in C, and holding the GIL
     if "slow" in item.key:
         ctypes.CDLL(None).usleep(100_000)
-    return job.pack_item(item, settings, spool)
+    return job.pack_item(item, *arguments)
 
 
 def main():

@@ -7,8 +7,8 @@ from unittest import mock
 
 from PIL import Image
 
-from lmdbvid import Item, finish, pack
-from lmdbvid.edit.parts import ShardPlan
+from lmdbvid import Item, MediaError, finish, pack
+from lmdbvid.edit.parts import Plan
 from lmdbvid.edit.workers.job import pack_item
 from lmdbvid.format.schema import DATA_FILE, name_hash
 from lmdbvid.format.spool import Spool
@@ -31,14 +31,22 @@ def multiplied(few, path, count):
     writer.add_table("items", items[0].blob.row.dtype, table)
     writer.add_notes("skipped", [])
     writer.add_keys(keys, sorted((name_hash(key), number) for number, key in enumerate(keys)))
-    writer.seal(classes=list(few.classes), about=items[0].blob.table.file.header["about"])
+    about = {
+        name: value for name, value in items[0].blob.table.file.header["about"].items() if name != "manifest"
+    }
+    writer.seal(classes=list(few.classes), about=about)
     return path
 
 
-def _in_this_process(items: Any, results: Any, *, settings: Any, **_: Any) -> None:
+def in_this_process(items: Any, results: Any, *, setup: Any, **_: Any) -> None:
+    """In place of `pack_in_workers`."""
     for item in items:
-        packed = pack_item(item, settings, spool := Spool(io.BytesIO()))
-        results.add(item.key, packed, [spool.fetch(0, spool.size)])
+        try:
+            packed = pack_item(item, setup.settings, spool := Spool(io.BytesIO()), setup.erased_media)
+        except MediaError as error:
+            results.fail(item.key, str(error))
+        else:
+            results.add(item.key, packed, [spool.fetch(0, spool.size)])
 
 
 def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
@@ -48,16 +56,16 @@ def sharded_pack(path: str | Path, *, shards: int, each: int) -> Path:
         Image.new("L", (8, 8), value).save(file := io.BytesIO(), "BMP")
         files.append(file.getvalue())
     items = [Item(f"{n:09d}", files[n % 256], f"class{n % 400}") for n in range(shards * each)]
-    plans: list[ShardPlan] = []
+    plans: list[Plan] = []
 
-    def shared_plan(*arguments: Any) -> ShardPlan:
+    def shared_plan(*arguments: Any, **options: Any) -> Plan:
         if not plans:
-            plans.append(ShardPlan(*arguments))
+            plans.append(Plan(*arguments, **options))
         return plans[0]
 
     with (
-        mock.patch("lmdbvid.edit.build.pack_in_workers", _in_this_process),
-        mock.patch("lmdbvid.edit.parts.ShardPlan", shared_plan),
+        mock.patch("lmdbvid.edit.build.pack_in_workers", in_this_process),
+        mock.patch("lmdbvid.edit.parts.Plan", shared_plan),
     ):
         for number in range(shards):
             pack(items, path, part=f"{number}/{shards}")

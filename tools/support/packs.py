@@ -52,3 +52,7 @@ def listing(path: Path, folder: Path) -> Path:
     names = sorted(file.relative_to(folder).as_posix() for file in folder.glob("*/*.mp4"))
     path.write_text("path,label,text\n" + "".join(f"{name},{name[0]},about {name}\n" for name in names))
     return path
+
+
+def all_bytes(folder: Path) -> bytes:
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())

@@ -47,14 +47,19 @@ def parse(source: str, where: str = "it") -> Any:
 def read(document: list[Any] | dict[str, Any], options: ListOptions) -> ParsedList:
     if isinstance(document, list):
         return table.read(lambda: _records_in_order(document), "JSON", options)
-    if has_path_column(document, options):  # a single record
+    plain = [name for name, value in document.items() if not _holds_records(value)]
+    if has_path_column(plain, options):  # a single record
         return table.read(lambda: _records_in_order([document]), "JSON", options)
     if videos := videos_with_captions(document):
         return table.read(lambda: _records_in_order(videos), "JSON", options)
     lists = [value for value in document.values() if isinstance(value, list)]
-    if len(lists) == 1 and lists[0] and all(isinstance(entry, dict) for entry in lists[0]):
+    if len(lists) == 1 and _holds_records(lists[0]):
         return table.read(lambda: _records_in_order(lists[0]), "JSON", options)  # such as {"data": [...]}
     return table.read(lambda: _records_by_path(document), "JSON, by name", options)
+
+
+def _holds_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(entry, dict) for entry in value)
 
 
 def _records_in_order(entries: list[Any]) -> Iterator[Record]:

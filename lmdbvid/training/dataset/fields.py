@@ -15,7 +15,7 @@ from lmdbvid.format.columns import ARRAY_TYPES, ColumnArray
 from lmdbvid.lists.columns import normal
 from lmdbvid.lists.row import BUILT_IN
 from lmdbvid.packs.rows import ABSENT
-from lmdbvid.packs.table import LABELS
+from lmdbvid.packs.table import LABELS, labels_of
 from lmdbvid.packs.video import Video
 from lmdbvid.training.batches.collate import Ragged
 
@@ -105,7 +105,7 @@ def _own_value(video: Video, name: str) -> Any:
         if value is not ABSENT:
             return value
     if name == LABELS:  # as in `table()`
-        return [video.label] if video.label >= 0 else []
+        return labels_of(video.label)
     return ABSENT
 
 

@@ -116,8 +116,8 @@ def test_a_merged_pack_verifies_and_names_the_feature(path, tmp_path):
     assert verify(tmp_path / "merged", decode=True, progress=False).problems == {}
     for pack_path in (path, tmp_path / "merged"):
         video = Store(pack_path)["hevc"]
-        (part,) = video.item.snapshot.manifest["parts"]
-        assert video.item.snapshot.file(part).header["features"] == ["raw"]
+        (part,) = video.row.table.pack.part_files()
+        assert part.header["features"] == ["raw"]
         assert np.array_equal(video.read(), CODES)
 
 

@@ -1,4 +1,4 @@
-"""CPU time at 1x and 10x the appends, classes and splits, and at 100x the versions: python -m benchmarks.growth
+"""CPU time as appends, classes, splits and versions grow: python -m benchmarks.growth
 
 Work that grows linearly takes at most 10 times as long. It exits with status 1 if any takes over 15 times.
 """

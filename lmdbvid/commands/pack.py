@@ -153,15 +153,15 @@ def pack(
         frame_folders=frame_folders, streams=streams, raw=raw, sidecars=sidecars, encoding=encoding
     )
     folder = _folder_to_write(output)
-    append = append and not is_vacant(folder)
-    if not append:
+    adds_to_pack = append and not is_vacant(folder)
+    if not adds_to_pack:
         settings_of(**content)  # which refuses what is wrong, before anything is created
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(explaining_full_temporary_folder())
         before = transaction = None
         path = paths.absolute(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
-        if append:
+        if adds_to_pack:
             transaction = stack.enter_context(Transaction.begin(folder))
             before = transaction.read()
             content = _own_content(before, content)
@@ -180,7 +180,7 @@ def pack(
             list_options=list_options,
             **pairing,
         )
-        with callers_code() if append else contextlib.nullcontext():
+        with callers_code() if adds_to_pack else contextlib.nullcontext():
             listed = stack.enter_context(
                 open_source(
                     spec,

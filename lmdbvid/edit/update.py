@@ -97,7 +97,9 @@ class Update:
         table, rows = self._table, self._table.rows
         present = table.values([field], positions)[field]
         own = rows.values([field], positions)[field] if table.inherits(field) else present
-        meant = [self._round_trip.meant(field, value, old) for value, old in zip(given, present, strict=True)]
+        meant = given
+        if rows.may_have(field) or table.inherits(field):  # or no table can have shown it
+            meant = [self._round_trip.meant(field, *pair) for pair in zip(given, present, strict=True)]
         values = [UNCHANGED if is_same(value, old) else value for value, old in zip(meant, own, strict=True)]
         if field in rows.state.get("media_columns", ()):
             self._refuse_new_media(field, values)

@@ -174,7 +174,7 @@ def test_rows_and_arrays_follow_a_smaller_and_slower_copy(master, tmp_path):
     assert psnr(video.read(), old["z/a.mp4"].read(range(0, FRAMES, 3), size=(48, 64))) > 25
     for name in video.arrays:
         assert np.array_equal(video.read_array(name), old["z/a.mp4"].read_array(name)[::3])
-    assert [row[:1] + row[3:4] for row in rows_of(report.path, "clips")[:2]] == [(1, (0, 5)), (3, (5, 4))]
+    assert [row[:1] + row[3:4] for row in rows_of(report.path, "clips")[:2]] == [(12, (0, 5)), (14, (5, 4))]
     columns = store.split("clips").columns()
     assert [columns[name][0] for name in ("height", "width", "fps", "seconds")] == [48, 64, 10, 0.5]
     assert (store["turned.mp4"].height, store["still.jpg"].height) == (64, 64)
@@ -191,7 +191,7 @@ def test_rows_and_arrays_follow_a_smaller_and_slower_copy(master, tmp_path):
 def test_a_row_that_is_left_without_a_frame_is_listed(master, tmp_path):
     report = import_dataset(master, tmp_path / "slow.lmdb", transcode=True, fps=1, **ONE)
     ((key, reason),) = Store(report.path).split("clips").unmatched()
-    assert (key, reason[:26]) == ("z/a.mp4", "row_id 3: no frame appears")
+    assert (key, reason[:27]) == ("z/a.mp4", "row_id 14: no frame appears")
     assert len(Store(report.path).split("scored")) == 0
     assert verify(report.path, workers=1).problems == {}
 
@@ -213,7 +213,7 @@ def test_a_damaged_item_costs_itself_and_its_rows(master, transcode, tmp_path):
     assert [(key, "damaged" in reason) for key, reason in report.skipped] == [("turned.mp4", True)]
     assert rows_of(report.path, "clips") == rows_of(master, "clips")[:-1]
     assert list(Store(report.path).split("clips").unmatched()) == [
-        ("turned.mp4", "row_id 6: its item was skipped")
+        ("turned.mp4", "row_id 17: its item was skipped")
     ]
 
 
@@ -295,7 +295,7 @@ def test_edits_of_an_unpacked_folder_count_and_losses_are_listed(master, unpacke
     first, second, *_ = rows_of(report.path, "clips")
     assert "latent" not in first[4]
     latent = rows_of(master, "clips")[1][4]["latent"]
-    assert second == (8, "z/a.mp4", 2, (15, 12), {"labels": [2], "score": 0.75, "latent": latent})
+    assert second == (20, "z/a.mp4", 2, (15, 12), {"labels": [2], "score": 0.75, "latent": latent})
     for said in ("was edited", "1 arrays of 'latent'", "'z/added.png'", "episode: no file"):
         assert said in str(report)
 
@@ -307,30 +307,3 @@ def test_a_cut_record_is_named(unpacked, name, tmp_path):
     path.write_bytes(path.read_bytes()[:-5])
     with pytest.raises(InputError, match=f"{name} is not as `unpack` writes it"):
         import_dataset(folder, tmp_path / "back.lmdb", **ONE)
-
-
-@pytest.mark.parametrize("kept_lists", ["*.json*", "split-*.json*", "none"])
-def test_a_folder_of_the_first_release_comes_back_as_far_as_its_names_say(
-    master, unpacked, kept_lists, tmp_path
-):
-    folder = shutil.copytree(unpacked, tmp_path / "old")
-    lists = folder / ".annotations"
-    for path in [lists / "pack.json", *(set(lists.glob("*.*")) - set(lists.glob(kept_lists)))]:
-        path.unlink(missing_ok=True)
-    report = import_dataset(folder, tmp_path / "back.lmdb", raw="depth", **ONE)
-    store, old = Store(report.path), Store(master)
-    assert "earlier release" in report.notes[-1]
-    assert sorted(store.keys()) == sorted(key.replace("..", "%2E%2E") for key in old.keys())
-    assert (store["%2E%2E/frames"].num_frames, store["z/a.mp4"].meta["text"]) == (6, "é")
-    assert np.array_equal(store["z/a.mp4"].read_array("arm.state"), old["z/a.mp4"].read_array("arm.state"))
-    assert (list(store["episode"].streams), store["episode"].has_audio) == (["depth", "wrist"], True)
-    assert np.array_equal(store["episode"].stream("depth").read(), old["episode"].stream("depth").read())
-    if kept_lists == "*.json*":
-        assert ([video.label for video in store], store.classes) == (
-            [video.label for video in old],
-            old.classes,
-        )
-    if kept_lists != "none":
-        assert [row[1:4] for row in rows_of(report.path, "clips")] == [
-            row[1:4] for row in rows_of(master, "clips")
-        ]

@@ -75,9 +75,9 @@ def test_an_items_labels_stay_whole(tmp_path):
     path = pack([Item("a", image_bytes(), 0, {"labels": [0, 2]})], tmp_path / "a", **ONE).path
     other = pack([Item("b", image_bytes(), 1)], tmp_path / "b", **ONE).path
     annotate(other, [{"path": "b"}])
+    merged = merge([Store(path), other], tmp_path / "c").path
     select(path, "all", where="true")
     annotate(path, [{"key": "a", "n": 1}], split="all", update=True)
-    merged = merge([Store(path), other], tmp_path / "c").path
     assert [column(path, "labels", "all"), column(merged, "labels")[:1]] == [[[0, 2]]] * 2
 
 

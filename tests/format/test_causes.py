@@ -61,7 +61,7 @@ def test_a_full_temporary_folder_is_named(small, tmp_path, monkeypatch):
 
     def connect_to_little_room(*arguments, **options):
         database = connect(*arguments, **options)
-        database.execute("PRAGMA max_page_count = 4")
+        database.execute("PRAGMA max_page_count = 2")
         return database
 
     monkeypatch.setattr(sqlite3, "connect", connect_to_little_room)

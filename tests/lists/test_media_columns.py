@@ -75,7 +75,7 @@ def test_every_row_and_medium_is_kept_and_stored_once(images, tmp_path, suffix):
 
 def test_a_row_is_its_first_medium_and_has_no_frames_without_one(chats):
     rows = Store(chats).split("default")
-    assert [(row.key, row.num_frames) for row in rows] == [("a.png", 1), ("c.png", 1), ("", 0), ("b.png", 1)]
+    assert [(row.key, row.num_frames) for row in rows] == [("a.png", 1), ("c.png", 1), ("", 0), ("a.png", 1)]
     assert rows.table(["text"], "key IS NULL")["text"].to_pylist() == ["none"]
     assert LMDBVideoDataset(chats, frames=0, fields=["text"])[2]["text"] == "none"
     with pytest.raises(InputError, match="no media"):

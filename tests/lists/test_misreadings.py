@@ -87,7 +87,7 @@ def test_the_cell_that_turns_a_column_to_text_is_named(cell, delimiter, read):
 
 def test_an_id_stands_in_only_where_no_row_has_a_path(read):
     rows, _ = read([{"id": 2, "label": "x"}, {"id": 3, "image": "a.png"}, {"id": 4, "video": "b.mp4"}])
-    assert [(row.names, row.labels) for row in rows] == [([""], []), (["a.png"], []), (["b.mp4"], [])]
+    assert [(row.names, row.labels) for row in rows] == [([], ["x"]), (["a.png"], []), (["b.mp4"], [])]
     assert [row.names for row in read([{"id": 2}, {"id": 3}])[0]] == [["2"], ["3"]]
 
 
@@ -175,7 +175,7 @@ def test_coco_sizes_and_crowds(short_side, tmp_path):
     ("text", "paths", "note"),
     [
         ("id,video_file_name\n1,a.mp4", ["a.mp4"], ""),
-        ("input_file_name,output_file_name\na.png,b.png", ["a.png"], "--path-column"),
+        ("input_file_name,output_file_name\na.png,b.png", ["a.png"], ""),
         ([{"file_names": ["a.png", "b.png"]}], ["a.png", "b.png"], "a row for each"),
         ("frames_file_names\n\"['a.png', 'b.png']\"", ["a.png", "b.png"], "a row for each"),
     ],

@@ -97,9 +97,9 @@ def test_appending_a_list_keeps_the_earlier_rows_and_numbers(photos, tmp_path, l
     split = Store(path).split("default")
     assert split.classes == ["cat", "dog", "ant"]
     assert named(split) == [
+        ("cat/1.png", "dog"),
         ("dog/3.png", "dog"),
         ("ant/5.png", "ant"),
-        ("cat/1.png", "dog"),
         ("cat/2.png", "cat"),
     ]
     assert named(pickle.loads(before).split("default")) == [("cat/1.png", "cat"), ("dog/3.png", "dog")]

@@ -194,7 +194,7 @@ def test_a_damaged_array_is_refused_or_replaced_by_one_that_fits(own, part):
     video = Store(own).split("clips")[1]
     array = video.row.get("ragged")
     assert isinstance(array, ColumnArray)
-    ref = array.data if part == "bytes" else video.fields.row.get("ragged").description
+    ref = array.data if part == "bytes" else video.row.own_fields()["ragged"].description
     with open(own / f"columns-{ref.file:016x}.bin", "r+b") as file:
         file.seek(ref.offset + 2)
         file.write(b"\xff")

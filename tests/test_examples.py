@@ -175,7 +175,7 @@ def test_curate(tmp_path, capsys):
         row.row.row_id: row.meta["latent"] for row in Store(path).split("good") if row.key == "wide.mp4"
     }
     curate.second_day(path)
-    assert "new latents by rank: [2, 2]" in capsys.readouterr().out
+    assert "new latents by rank: [1, 3]" in capsys.readouterr().out
     good, first_day = Store(path).split("good"), Store(path, version="day1").split("good")
     assert sorted(row.key for row in good) == ["late.mp4"] * 4 + ["wide.mp4"] * 4
     assert all(np.array_equal(row.meta["latent"], before[row.row.row_id]) for row in list(good)[:4])

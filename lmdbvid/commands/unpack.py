@@ -41,7 +41,7 @@ from lmdbvid.sources.unpacked.index import (
 )
 from lmdbvid.sources.unpacked.names import safe_path
 
-_FAILED_ROWS = "{count} rows or arrays could not be unpacked, such as: {examples}"
+_FAILED_ROWS = "{count} rows or arrays could not be unpacked, such as {examples}"
 
 
 def unpack(
@@ -72,8 +72,8 @@ def unpack(
                 entry = _unpack_item(Video(StoredRow(pack.items, number)), target, arrays)
             except (MediaError, PackError, OSError) as error:
                 entry = ItemEntry(key, streams=[], is_lost=True)
-                failed = f"{{count}} of {len(pack):,} items could not be unpacked, such as: {{examples}}"
-                failures.add(failed, f"\n  {key}: {error}")
+                failed = f"{{count}} of {len(pack):,} items could not be unpacked, such as {{examples}}"
+                failures.add(failed, f"{key} ({error})")
             entries.write(dumps(entry))
             bar.update()
     _unpack_annotations(pack, target, arrays, failures)
@@ -166,7 +166,7 @@ def _split_rows(table: Table, arrays: _ArrayFiles, failures: Notes) -> Iterator[
                 {LABELS: [video.label] if video.label >= 0 else []} if stored.is_item else stored.own_fields()
             )
         except PackError as error:
-            failures.add(_FAILED_ROWS, f"\n  row_id {stored.row_id} of {table.name!r}: {error}")
+            failures.add(_FAILED_ROWS, f"row_id {stored.row_id} of {table.name!r} ({error})")
             continue
         paths = arrays.write_all(fields, stored)
         plain = {name: None if isinstance(value, ArrayRef) else value for name, value in fields.items()}
@@ -207,7 +207,7 @@ class _ArrayFiles:
                     paths[field] = self._paths.get(repr((field, value))) or self._write(field, value)
             except PackError as error:
                 where = f"{field!r} of row_id {row.row_id} of {row.table.name or 'items'!r}"
-                self._failures.add(_FAILED_ROWS, f"\n  {where}: {error}")
+                self._failures.add(_FAILED_ROWS, f"{where} ({error})")
         return paths
 
     def _write(self, field: str, ref: ArrayRef) -> str:

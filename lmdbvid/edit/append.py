@@ -53,6 +53,7 @@ def append(
     ) as volumes:
         build(volumes, news.among(kept_out.filter(source)), options)
     added = pack_of(volumes.files, transaction)
+    num_added = volumes.num_items - sum(added.find(key) is not None for key in news.replaced)
     adds_file = volumes.num_items > 0 or _skips_more(added, before)
 
     def change(edit: Edit) -> Notes:
@@ -70,7 +71,6 @@ def append(
     pack, notes = commit(transaction, change, source.staged)
     volumes.discard()
     transaction.tidy_shared(volumes.own_notes)
-    num_added = volumes.num_items - sum(added.find(key) is not None for key in news.replaced)
     head = (
         f"Added {num_added:,}."
         if pack.version["id"] != before.version["id"]

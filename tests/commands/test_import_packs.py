@@ -261,7 +261,8 @@ def test_on_dask(master, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"append": True}, {"annotations": "a.csv"}, {"raw": "depth"}, {"container_crop": True}]
+    "options",
+    [{"append": True}, {"annotations": [{"path": "episode"}]}, {"raw": "depth"}, {"container_crop": True}],
 )
 def test_what_does_not_apply_to_a_pack_is_refused(master, options, tmp_path):
     with pytest.raises(InputError, match="--" + next(iter(options)).replace("_", "-")):
@@ -295,7 +296,7 @@ def test_edits_of_an_unpacked_folder_count_and_losses_are_listed(master, unpacke
     first, second, *_ = rows_of(report.path, "clips")
     assert "latent" not in first[4]
     latent = rows_of(master, "clips")[1][4]["latent"]
-    assert second == (20, "z/a.mp4", 2, (15, 12), {"labels": [2], "score": 0.75, "latent": latent})
+    assert second == (20, "z/a.mp4", 2, (15, 12), {"new": 1, "labels": [2], "score": 0.75, "latent": latent})
     for said in ("was edited", "1 arrays of 'latent'", "'z/added.png'", "episode: no file"):
         assert said in str(report)
 

@@ -122,7 +122,7 @@ def test_append_takes_the_packs_options_and_names_what_changed(tmp_path):
     encode(folder / "a.mp4", frames=9, seed=1), write(folder / "a.txt", "edited")
     assert "such as 'a.mp4', and stay as they were" in cli("pack", folder, path, "--append").output
     assert column(path, "text") == ["old", "new"]
-    cli("pack", folder, path, "--append", "--replace-changed")
+    assert "were packed again" in cli("pack", folder, path, "--append", "--replace-changed").output
     assert (column(path, "text"), Store(path).columns("row_id")["row_id"].tolist()) == (
         ["edited", "new"],
         [0, 2],

@@ -151,7 +151,8 @@ def test_samples_have_their_clips_sound_or_silence(tmp_path):
 def test_reading_leaves_nothing_for_the_collector(tmp_path):
     video = pack_one(with_sound(tmp_path / "a.mp4", "aac"))
     video.read_audio(1, seconds=1), video.read([5], size=16)
-    gc.collect()
+    while gc.collect():  # what earlier tests have left may take several passes
+        pass
     video.read_audio(1, seconds=1), video.read([5], size=16)
     assert gc.collect() == 0
 

@@ -66,7 +66,7 @@ def test_a_release_that_would_not_crop_refuses_the_pack(tmp_path, monkeypatch):
     pack([Item("a", path)], tmp_path / "appended", container_crop=True, append=True)
     merge([tmp_path / "appended"], tmp_path / "merged")
     with pytest.raises(PackError, match="container_crop=True"):
-        pack([Item("b", path)], tmp_path / "appended", append=True)
+        pack([Item("b", path)], tmp_path / "appended", container_crop=False, append=True)
     monkeypatch.setattr(format, "FEATURES", frozenset())
     assert len(Store(tmp_path / "plain")) == 1
     for name in ("appended", "merged"):

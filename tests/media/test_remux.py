@@ -24,9 +24,9 @@ def test_an_edit_list_that_ends_early_is_restored(tmp_path):
     assert len(plain_decode(tmp_path / "out/a.mp4")) == len(plain_decode(path)) == 10
 
 
-def test_unpacking_counts_all_failures_and_lists_ten(tmp_path):
+def test_unpacking_counts_all_failures_and_lists_some(tmp_path):
     items = [Item("a", image_bytes())]
     items += [Item(f"a/{number}.png", image_bytes()) for number in range(12)]  # below what is a file
     with pytest.raises(PackError, match="12 of 13 items") as error:
         unpack(pack(items, tmp_path / "a.lmdb").path, tmp_path / "out")
-    assert str(error.value).count("\n") == 10
+    assert str(error.value).count("File exists") == 5

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from lmdbvid import Item, LMDBVidError, Store, pack, verify
-from lmdbvid.format.schema import CHUNK_BYTES, SIDE_PREFIX, EntryKind
+from lmdbvid.format.schema import CHUNK_BYTES, SIDE_PREFIX, STAMPS_TABLE, EntryKind
 from tools.support.packs import content, listing, sources
 
 from .common import Outcomes, in_a_child
@@ -27,7 +27,7 @@ def _regions(path: Path) -> dict[str, list[int]]:
     for offset, size, _ in places:
         kinds[offset : offset + size] = 3
     for name in file.header["tables"]:
-        if name.startswith(SIDE_PREFIX):  # they have no blobs
+        if name.startswith(SIDE_PREFIX) or name == STAMPS_TABLE:  # they have no blobs
             continue
         for blob in file.table(name).blobs():
             chunk, start = divmod(int(blob.row["position"]), CHUNK_BYTES)

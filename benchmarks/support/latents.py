@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.support.common import interleave
-from lmdbvid import ClipLoader, LMDBVideoDataset, annotate
+from lmdbvid import ClipLoader, LMDBVideoDataset, Store, annotate
 
 SHAPE = (16, 8, 64, 64)  # of float16
 BATCH_SIZE = 8
@@ -36,7 +36,8 @@ def both_datasets(path: Path, split: str, count: int) -> tuple[Dataset, Dataset]
     latent = np.random.default_rng(0).standard_normal(SHAPE).astype(np.float16)
     for row, file in enumerate(files):
         np.save(file, np.roll(latent, row))
-    rows = ({"row_id": row, "latent": np.load(file)} for row, file in enumerate(files))
+    row_ids = Store(path).split(split).columns("row_id")["row_id"]
+    rows = ({"row_id": n, "latent": np.load(file)} for n, file in zip(row_ids, files, strict=True))
     annotate(path, rows, split=split, update=True)
     ours, theirs = LMDBVideoDataset(path, split=split, frames=0, fields=["latent"]), NpyFiles(files)
     assert torch.equal(ours[count - 1]["latent"], theirs[count - 1]["latent"])

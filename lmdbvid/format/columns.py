@@ -261,7 +261,9 @@ class Column:
         cells = np.zeros(len(rows), CELL)
         places = rows % PAGE_CELLS
         for page, run in runs_of(rows >> PAGE_BITS):
-            if leaf := self._leaf(page << PAGE_BITS):
+            if run.stop - run.start == 1:  # as in a scattered update, and several times as fast
+                cells[run.start] = self.cell(int(rows[run.start]))
+            elif leaf := self._leaf(page << PAGE_BITS):
                 copy_cells(page_from_bytes(self._files.read(leaf)).take(places[run]), cells[run])
         return cells
 

@@ -68,6 +68,11 @@ class Segment:
             return self.stored.file.table(self._side["row_ids"]).take(positions)["value"]
         return positions + self.first_row_id
 
+    def row_id(self, position: int) -> int:
+        if "row_ids" in self._side:
+            return int(self.row_ids(np.array([position]))[0])
+        return position + self.first_row_id
+
     def positions_of_row_ids(self, row_ids: NDArray[np.int64]) -> Positions:
         """-1 for an id that it does not have."""
         if "row_ids" in self._side:

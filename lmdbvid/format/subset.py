@@ -22,6 +22,7 @@ Positions = NDArray[np.int64]
 
 BATCH_ROWS = 1 << 16
 _BLOCK_ROWS = 4096
+_KEPT_BLOCKS = 256  # at most 2 MB
 _BITS_BYTES = _BLOCK_ROWS // 8
 # A block without a file has its first `rows` positions.
 _BLOCK = np.dtype([("rows", "<u4"), ("file", "<u8"), ("offset", "<u8"), ("checksum", "<u4")])
@@ -50,6 +51,7 @@ class Subset:
     def __init__(self, files: ColumnFiles, info: SubsetInfo) -> None:
         self._files, self._info, self.size = files, info, info["size"]
         self._unwritten: dict[int, bytes] = {}  # the bits, by block
+        self._members: dict[int, memoryview] = {}  # of the first blocks that `position` has needed
         self.is_whole = "blocks" not in info and "listed" not in info
 
     @staticmethod
@@ -89,8 +91,14 @@ class Subset:
     def position(self, row: int) -> int:
         if self.is_whole:
             return row
-        block = bisect.bisect_right(self._starts.data, row) - 1
-        return block * _BLOCK_ROWS + int(self._bits(block).nonzero()[0][row - self._starts[block]])
+        starts = self._starts.data
+        block = bisect.bisect_right(starts, row) - 1
+        members = self._members.get(block)
+        if members is None:
+            members = self._bits(block).nonzero()[0].astype(np.uint16).data
+            if len(self._members) < _KEPT_BLOCKS:
+                self._members[block] = members
+        return block * _BLOCK_ROWS + members[row - starts[block]]
 
     def positions(self, rows: NDArray[np.int64]) -> Positions:
         if self.is_whole:

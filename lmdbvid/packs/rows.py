@@ -170,7 +170,7 @@ class Rows:
     def sizes(self, name: str, positions: Positions) -> NDArray[np.int64]:
         """About how many bytes `values` holds for each row."""
         sizes = np.zeros(len(positions), np.int64)
-        if name in self._columns:
+        if name in self._columns and CellKind.PLAIN in self._columns[name].info["holds"]:
             sizes += self._columns[name].take(positions)["size"]
         if any(self._may_be_in_records(name, segment) for segment in self.segments):
             sizes += self.take(positions)["record"]

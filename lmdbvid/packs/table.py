@@ -173,18 +173,11 @@ class StoredRow:
         self.table, self.position, self._rows = table, position, table.rows
         self._blob = self._rows.blob(position)
         self.columns = self._blob.row  # as stored: `label` has the label of today
+        self.is_item = self._rows.are_items
+        self.item_number = position if self.is_item else int(self.columns["item"])  # of its first medium
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredRow, (self.table, self.position)
-
-    @property
-    def is_item(self) -> bool:
-        return self._rows.are_items
-
-    @property
-    def item_number(self) -> int:
-        """That of its first medium."""
-        return self.position if self.is_item else int(self.columns["item"])
 
     @cached_property
     def item(self) -> StoredItem:
@@ -203,7 +196,8 @@ class StoredRow:
 
     @property
     def row_id(self) -> int:
-        return int(self._rows.row_ids(np.array([self.position]))[0])
+        segment, place = self._rows.locate(self.position)
+        return segment.row_id(place)
 
     @cached_property
     def record(self) -> dict[Any, Any]:

@@ -9,12 +9,12 @@ import io
 import itertools
 import resource
 import shutil
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -24,10 +24,15 @@ from lmdbvid import Item, Store, annotate, merge, pack, remove
 from tools.support.report import table
 
 MAX_RATIO = 15
-REPEATS = 3
+REPEATS = 5
 QUIET = {"workers": 1, "progress": False}
 
-Seconds = dict[str, float]  # by what was timed
+Action = Callable[[], object]
+
+
+class Case(NamedTuple):
+    grow: Action | None  # adds one append or split
+    timed: dict[str, Action]
 
 
 def cpu_seconds(action: Callable[[], object]) -> float:
@@ -42,60 +47,70 @@ def cpu_seconds(action: Callable[[], object]) -> float:
     return used() - start
 
 
-def median_seconds(action: Callable[[], object]) -> float:
-    return statistics.median(cpu_seconds(action) for _ in range(REPEATS))
-
-
 def tiny_png() -> bytes:
     file = io.BytesIO()
     Image.new("RGB", (8, 8)).save(file, "PNG")
     return file.getvalue()
 
 
-def appends(folder: Path, count: int) -> Seconds:
+def appends(folder: Path, count: int) -> Case:
     """Each brings two good files and a bad one. The keys' ranges overlap, so none rules out a file."""
-    path, png, each = folder / "pack", tiny_png(), []
-    for n in range(count):
+    path, png, numbers = folder / "pack", tiny_png(), itertools.count()
+
+    def append() -> None:
+        n = next(numbers)
         items = [Item(f"{n}.png", png), Item(f"bad{n}.png", b"junk"), Item(f"z{n}.png", png)]
-        each.append(cpu_seconds(partial(pack, items, path, append=True, **QUIET)))
-    assert Store(path).info()["num_skipped"] == count
-    return {
-        "all of them": sum(each),
-        "one more": statistics.median(each[-REPEATS:]),
-        "`info`": median_seconds(lambda: Store(path).info()),
-    }
+        assert pack(items, path, append=True, **QUIET).num_skipped == n + 1
+
+    return Case(append, {"`info`": lambda: Store(path).info(), "one more": append})
 
 
-def classes(folder: Path, count: int) -> Seconds:
+def classes(folder: Path, count: int) -> Case:
     """Two packs that have no class in common."""
     names = {prefix: [f"{prefix}{n}" for n in range(count)] for prefix in "ab"}
     items = {prefix: [Item(prefix, tiny_png(), label=f"{prefix}1")] for prefix in "ab"}
-    for prefix in "ab":
-        pack(items[prefix], folder / prefix, classes=names[prefix], **QUIET)
+    packs = [pack(items[prefix], folder / prefix, classes=names[prefix], **QUIET).path for prefix in "ab"]
     copies = (shutil.copytree(folder / "a", folder / f"copy{n}") for n in itertools.count())
-    seconds = {
-        "`merge`": median_seconds(
-            lambda: merge([folder / "a", folder / "b"], folder / "merged", overwrite=True, progress=False)
-        ),
-        "an append": median_seconds(
-            lambda: pack(items["b"], next(copies), classes=names["b"], append=True, **QUIET)
-        ),
+    timed: dict[str, Action] = {
+        "`merge`": lambda: merge(packs, folder / "merged", overwrite=True, progress=False),
+        "an append": lambda: pack(items["b"], next(copies), classes=names["b"], append=True, **QUIET),
     }
-    assert len(Store(folder / "merged").classes) == 2 * count
-    return seconds
+    return Case(None, timed)
 
 
-def splits(folder: Path, count: int) -> Seconds:
-    path, merged, listing = folder / "pack", folder / "merged", folder / "list.csv"
+def splits(folder: Path, count: int) -> Case:
+    path, merged, listing, numbers = (
+        folder / "pack",
+        folder / "merged",
+        folder / "list.csv",
+        itertools.count(),
+    )
     pack([Item("0.png", tiny_png())], path, **QUIET)
     listing.write_text("path,label\n0.png,cat\n")
-    each = [cpu_seconds(partial(annotate, path, listing, split=str(n))) for n in range(count)]
-    seconds = {
-        "`merge`": median_seconds(lambda: merge([path, path], merged, overwrite=True, progress=False)),
-        "one more `annotate`": statistics.median(each[-REPEATS:]),
-        "`info` of the merged pack": median_seconds(lambda: Store(merged).info()),
+
+    def add_split() -> None:
+        annotate(path, listing, split=str(next(numbers)))
+
+    timed: dict[str, Action] = {
+        "`merge`": lambda: merge([path, path], merged, overwrite=True, progress=False),
+        "one more `annotate`": add_split,
+        "`info` of the merged pack": lambda: Store(merged).info(),
     }
-    assert len(Store(merged).splits) == count
+    return Case(add_split, timed)
+
+
+def compare(small: Case, large: Case, count: int) -> dict[str, Any]:
+    """Seconds at 1x and at 10x. The two take turns, since a machine's speed drifts."""
+    seconds = {}
+    if small.grow and large.grow:
+        turns = [
+            (cpu_seconds(small.grow), sum(cpu_seconds(large.grow) for _ in range(10))) for _ in range(count)
+        ]
+        if "one more" in small.timed:
+            seconds["all of them"] = np.sum(turns, axis=0)
+    for name in small.timed:
+        turns = [(cpu_seconds(small.timed[name]), cpu_seconds(large.timed[name])) for _ in range(REPEATS)]
+        seconds[name] = np.median(turns, axis=0)
     return seconds
 
 
@@ -150,12 +165,12 @@ def main() -> None:
     rows, worst = [], 0.0
     for measure, count, things in cases:
         with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-            at_1x, at_10x = measure(Path(small), count), measure(Path(large), 10 * count)
-        for timed in at_1x:
-            ratio = at_10x[timed] / at_1x[timed]
+            seconds = compare(measure(Path(small), count), measure(Path(large), 10 * count), count)
+        for timed, (at_1x, at_10x) in seconds.items():
+            ratio = at_10x / at_1x
             worst = max(worst, ratio)
             case = f"{count:,} and {10 * count:,} {things}"
-            rows.append([case, timed, f"{at_1x[timed]:.3f}", f"{at_10x[timed]:.3f}", f"{ratio:.1f}x"])
+            rows.append([case, timed, f"{at_1x:.3f}", f"{at_10x:.3f}", f"{ratio:.1f}x"])
     head = ["case", "timed", "CPU seconds at 1x", "at 10x", "ratio"]
     publish_measured("scale.md", "growth", table(head, rows), options.docs)
     with tempfile.TemporaryDirectory() as folder:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from lmdbvid.compat import cached_property
 from lmdbvid.errors import InputError
 
 
@@ -15,7 +16,10 @@ class ClassMap:
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self.names = tuple(names)
-        self._labels = {name: label for label, name in enumerate(self.names)}
+
+    @cached_property
+    def _labels(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(self.names)}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -39,7 +43,8 @@ class ClassMap:
 
     def with_names(self, names: Iterable[str]) -> ClassMap:
         """New names follow the others, in sorted order: (b,) and {c, a, b} give (b, a, c)."""
-        return ClassMap([*self.names, *sorted(set(names).difference(self.names))])
+        new = set(names)
+        return ClassMap([*self.names, *sorted(new.difference(self.names))]) if new else self
 
     def with_item_labels(self, names: set[str], numbered_key: str | None) -> ClassMap:
         """As `with_names`, for the names that items have as labels. `numbered_key` is any item with a number.

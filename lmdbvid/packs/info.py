@@ -19,7 +19,7 @@ from .pack import Pack
 from .skipped import SkipList
 from .table import Table
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _PAGES_AT_ONCE = 1024, 16
 WORTH_TRANSCODING = 10  # decodes per frame; a transcoded pack costs about 3
 _NOTES = {
     Flag.DEEP: "deeper than 8 bits, or HDR: read as 8-bit, without tone mapping",
@@ -100,15 +100,20 @@ def _bytes_beside_items(pack: Pack) -> dict[str, int]:
 def summary_and_skipped(pack: Pack) -> tuple[dict[str, Any], SkipList]:
     """Both from one pass over the files, of which a pack may have more than stay open."""
     totals, skipped = _Totals(), SkipList(has_appends=pack.has_appends())
-    start = 0
+    start, waiting = 0, list[NDArray[np.void]]()  # rows of small files are summed together
     for part, file in zip(pack.parts, pack.part_files(), strict=True):
         skipped.add(file)
         totals.file_bytes += file.catalogue.source.size()
         stop = start + part["items"]
         for first in range(start, stop, _ROWS_AT_ONCE):
             numbers = np.arange(first, min(first + _ROWS_AT_ONCE, stop))
-            totals.add(pack.item_rows.take(numbers[pack.item_subset.has(numbers)]))
+            waiting.append(pack.item_rows.take(numbers[pack.item_subset.has(numbers)]))
+            if len(waiting) == _PAGES_AT_ONCE:
+                totals.add(np.concatenate(waiting))
+                waiting.clear()
         start = stop
+    if waiting:
+        totals.add(np.concatenate(waiting))
     return _summary(pack, totals, num_skipped=sum(1 for _ in skipped)), skipped
 
 

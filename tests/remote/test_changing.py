@@ -16,6 +16,7 @@ from lmdbvid.io.retry import TransientError
 from lmdbvid.io.s3 import S3Bucket
 from tools.support.commands import ROOT, running
 from tools.support.minio import storage_options
+from tools.support.packs import all_bytes
 
 
 def contents(path):
@@ -204,3 +205,13 @@ def test_a_store_brings_its_storage_options(s3_pack, minio, monkeypatch):
     remove(Store(s3_pack, storage_options=options), ["3.mp4"])
     store = Store(s3_pack, storage_options=options)
     assert (len(store), verify(store).items, len(LMDBImageFolder(store))) == (5, 5, 5)
+
+
+def test_erase_clears_the_store_and_this_machines_cache(s3_pack, minio, tmp_path):
+    store = Store(s3_pack, cache_dir=tmp_path / "cache")
+    store["2.mp4"].read(), store.split("clips")[2].meta
+    traces = [store["2.mp4"].item.blob.fetch(2000, 99), b"clip 2", np.full(99, 2).tobytes()]
+    assert all(trace in all_bytes(tmp_path / "cache") for trace in traces)
+    remove(store, ["2.mp4"], erase=True)
+    assert not any(trace in all_bytes(tmp_path / "cache") for trace in traces)
+    assert ("data.mdb" in minio.keys(s3_pack), verify(s3_pack, decode=True).problems) == (False, {})

@@ -11,7 +11,7 @@ import click
 
 from lmdbvid.text import printable
 
-from .root import at_option, main, open_store, say
+from .root import at_option, main, open_store, pack_at, say
 
 
 @main.command()
@@ -65,7 +65,7 @@ def unpack(path: str, at: str | None, folder: str, overwrite: bool) -> None:
     from lmdbvid.commands.unpack import unpack
     from lmdbvid.sources.unpacked.names import ANNOTATIONS, LIST_SUFFIX
 
-    num_items = unpack(open_store(path, at), folder, overwrite=overwrite)
+    num_items = unpack(pack_at(path, at), folder, overwrite=overwrite)
     say(f"Unpacked {num_items:,} items into {folder}.")
     lists_folder = os.path.join(folder, ANNOTATIONS)
     if any(name.endswith(LIST_SUFFIX) for name in os.listdir(lists_folder)):
@@ -113,7 +113,7 @@ def verify(path: str, at: str | None, **options: Any) -> None:
     """
     from lmdbvid.commands.verify import verify
 
-    report = verify(open_store(path, at), **options)
+    report = verify(pack_at(path, at), **options)
     say(report)
     raise SystemExit(1 if report.problems else 0)
 

@@ -36,6 +36,11 @@ def open_store(path: str, at: str | None) -> Store:
     return Store(path, version=at)
 
 
+def pack_at(path: str, at: str | None) -> str | Store:
+    """For a function that opens the pack itself, as `verify` and `copy` do without liblmdb."""
+    return path if at is None else open_store(path, at)
+
+
 def say(text: object) -> None:
     click.echo(_printable_lines(text))
 

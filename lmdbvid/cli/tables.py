@@ -8,7 +8,7 @@ import click
 
 from lmdbvid.text import with_notes
 
-from .root import at_option, main, open_store, say
+from .root import at_option, main, pack_at, say
 
 _DEFAULT_ROWS = '[default: the split "default", or else the items]'
 
@@ -31,7 +31,7 @@ def export(path: str, at: str | None, file: str, columns: str | None, **options:
     from lmdbvid.commands.export import export
 
     names = None if columns is None else [name.strip() for name in columns.split(",")]
-    report = export(open_store(path, at), file, columns=names, **options)
+    report = export(pack_at(path, at), file, columns=names, **options)
     say(with_notes(f"Wrote {report.rows:,} rows to {file}.", report.notes))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from .root import at_option, main, open_store, say
+from .root import at_option, main, pack_at, say
 
 Command = Callable[..., Any]
 
@@ -283,7 +283,7 @@ def merge(
     def keep(key: str) -> bool:
         return any(fnmatch.fnmatchcase(key, pattern) for pattern in match)
 
-    sources = packs if at is None else [open_store(path, at) for path in packs]
+    sources = [pack_at(path, at) for path in packs]
     say(merge(sources, output, keep=keep if match else None, **options))
 
 
@@ -304,4 +304,4 @@ def copy(source: str, at: str | None, target: str, overwrite: bool) -> None:
     """
     from lmdbvid.commands.copy import copy
 
-    say(copy(source if at is None else open_store(source, at), target, overwrite=overwrite))
+    say(copy(pack_at(source, at), target, overwrite=overwrite))

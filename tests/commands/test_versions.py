@@ -131,3 +131,8 @@ def test_a_state_loads_on_its_own_rows_alone(path):
     remove(path, ["a"])
     with pytest.raises(InputError, match="items were removed since"):
         resumed(Store(path, version=4))
+
+
+def test_verify_never_uses_liblmdb_which_damage_can_kill(path, monkeypatch):
+    monkeypatch.delattr("lmdb.open")
+    assert cli("verify", path).exit_code == 0

@@ -22,7 +22,7 @@ from benchmarks.support.common import WORK, parser, publish_measured
 from benchmarks.support.races import read
 from benchmarks.support.workloads import WORKLOADS, Request, unpacked
 from lmdbvid.media.decode import parking
-from lmdbvid.media.decode.plan import plan_clips
+from lmdbvid.media.decode.plan import plan_frames
 from tools.support.report import table
 
 
@@ -69,7 +69,7 @@ def measure(name: str, transcode: bool, media: Path | None, scratch: Path) -> li
         serve(requests[0])  # imports
     parking.clear()  # or the first request would be served from memory
     for request in requests:
-        for run in plan_clips(store[request.item].reader, [np.ravel(request.indices).tolist()]).runs():
+        for run in plan_frames(store[request.item].reader, np.ravel(request.indices).tolist()).runs():
             runs.update(count=1, span=sum(run.extents[-1][:2]) - run.extents[0][0])
         for key, serve in contenders.items():
             for path in (store.path / "data.mdb", whole / "data.mdb", files[request.item]):

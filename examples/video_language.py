@@ -1,4 +1,7 @@
-"""Two frames a second within a pixel budget, as in Qwen-VL. Many rows may share a video.
+"""Conversations about videos and images, as in Qwen-VL, in batches of like length.
+
+A row may have a "video", a list of "images", both or neither. Videos give two frames a second, within a
+budget of pixels.
 
 lmdbvid pack videos/ out.lmdb --annotations conversations.jsonl
 python examples/video_language.py out.lmdb
@@ -6,6 +9,7 @@ python examples/video_language.py out.lmdb
 
 import math
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -36,11 +40,48 @@ def crop(video: Video, rng: np.random.Generator) -> Crop:
     return Crop((0, 0, *sides), (height, width), interpolation="bicubic")
 
 
+def length_of(row: Video) -> int:
+    """Roughly in tokens. It decodes nothing."""
+    words = sum(len(turn["value"].split()) for turn in row.meta["conversations"])
+    video, images = row.media["video"], row.media["images"]
+    assert isinstance(images, list) and not isinstance(video, list)
+    return words + 64 * (len(images) + (frame_count(video) if video else 0))
+
+
+class ByLength:
+    """A batch sampler. It resumes, since its order depends on the epoch alone."""
+
+    def __init__(self, lengths: list[int], batch_size: int, rank: int = 0, world_size: int = 1) -> None:
+        self.lengths, self.batch_size, self.rank, self.world_size = lengths, batch_size, rank, world_size
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.lengths) / self.batch_size / self.world_size)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        rng = np.random.default_rng(self.epoch)
+        rows = np.argsort(self.lengths * rng.uniform(0.9, 1.1, len(self.lengths)))
+        # Neighbours go to the ranks of one step, so that none waits. The last step repeats a few rows.
+        steps = np.pad(rows, (0, -len(rows) % (self.batch_size * self.world_size)), "reflect")
+        for step in rng.permutation(steps.reshape(len(self), self.world_size, self.batch_size)):
+            yield step[self.rank].tolist()
+
+
 def loader(path: str) -> ClipLoader:
-    dataset = LMDBVideoDataset(path, frames=frames, crop=crop, fields=["conversations"])
-    return ClipLoader(dataset, 2, collate_fn=list)
+    dataset = LMDBVideoDataset(
+        path, frames=frames, crop=crop, streams=["video", "images"], fields=["conversations"]
+    )
+    lengths = [length_of(dataset.video(index)) for index in range(len(dataset))]
+    return ClipLoader(dataset, batch_sampler=ByLength(lengths, 2), collate_fn=list)
 
 
 if __name__ == "__main__":
-    for sample in next(iter(loader(sys.argv[1]))):
-        print(tuple(sample["video"].shape), sample["timestamps"].tolist(), sample["conversations"])
+    for sample in loader(sys.argv[1]).peek():
+        print(
+            sample["video_timestamps"],
+            [tuple(image.shape) for image in sample["images"]],
+            sample["conversations"],
+        )

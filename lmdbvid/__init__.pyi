@@ -21,6 +21,8 @@ from .packs.store import Store as Store
 from .packs.video import Video as Video
 from .sources.item import Item as Item
 from .sources.item import Stream as Stream
+from .training.dataset.coordinates import Boxes as Boxes
+from .training.dataset.coordinates import Points as Points
 from .training.dataset.crops import CenterCrop as CenterCrop
 from .training.dataset.crops import Crop as Crop
 from .training.dataset.crops import RandomCrop as RandomCrop
@@ -31,6 +33,7 @@ from .training.dataset.image_folder import LMDBImageFolder as LMDBImageFolder
 from .training.dataset.pickers import Clip as Clip
 from .training.dataset.pickers import Segments as Segments
 from .training.dataset.sound import Audio as Audio
+from .training.dataset.view import View as View
 from .training.dataset.windows import Windows as Windows
 from .training.loader.loader import ClipLoader as ClipLoader
 from .training.sampling.bucket_sampler import BucketSampler as BucketSampler

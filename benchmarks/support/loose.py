@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from lmdbvid import LMDBVideoDataset
-from lmdbvid.training.dataset.indexing import SeededIndex, context_for
+from lmdbvid.training.dataset.seeds import Draw, SampleSeeds
+from lmdbvid.training.dataset.stock import SeededIndex, context_of_lone
 
 from .workloads import Request
 
@@ -31,7 +32,8 @@ class LooseFiles(torch.utils.data.Dataset):
         return len(self.files)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        video, rng = self.videos[index], context_for(index, 0).generator
+        draw = context_of_lone(index, self).draw or Draw(index, (int(torch.randint(1 << 62, ())),))
+        video, rng = self.videos[index], SampleSeeds.of(draw, 0, index).rng
         indices, crop = self.frames(video, rng).tolist(), self.crop(video, rng)
         request = Request(index, indices, crop.box, crop.size, crop.box == (0, 0, video.height, video.width))
         return {"video": torch.as_tensor(self.peer(self.files[index], request)), "label": video.label}
@@ -39,4 +41,6 @@ class LooseFiles(torch.utils.data.Dataset):
 
 def repeated(dataset: Any, length: int) -> torch.utils.data.Dataset:
     """An epoch of this length from a few files. Its frames and crops are the same in every loader."""
-    return torch.utils.data.Subset(dataset, [SeededIndex(n % len(dataset), (n,)) for n in range(length)])
+    return torch.utils.data.Subset(
+        dataset, [SeededIndex(Draw(n % len(dataset), (n,))) for n in range(length)]
+    )

@@ -27,8 +27,9 @@ class ClipTrainer(Trainer):
     def get_train_dataloader(self) -> Any:
         assert self.train_dataset is not None
         args = self.args
+        seed = args.seed if args.data_seed is None else args.data_seed
         return ClipLoader(
-            self.train_dataset, args.train_batch_size, shuffle=True, workers=2, device=args.device
+            self.train_dataset, args.train_batch_size, shuffle=True, seed=seed, workers=2, device=args.device
         )
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:

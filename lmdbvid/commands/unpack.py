@@ -21,7 +21,7 @@ from lmdbvid.lists.columns import SPAN_COLUMNS
 from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.decode.images import sniff
 from lmdbvid.media.remux import remux
-from lmdbvid.media.track import TrackReader, extents
+from lmdbvid.media.track import TrackReader, extents, was_shrunk
 from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.store import PackLike, open_pack
@@ -235,12 +235,15 @@ def _describe(video: Video, meta: dict[str, Any], arrays: dict[str, str]) -> Ite
         is_damaged=any(track["damage"] for track in tracks.values()),
         row_id=video.row.row_id,
         field_arrays=arrays,
+        ragged=[name for name, entry in record["arrays"].items() if "starts" in entry],
     )
 
 
 def _describe_stream(name: str, reader: TrackReader) -> StreamEntry:
     track = reader.track
     entry = StreamEntry(name, fps=track["fps"], raw="raw" in track)
+    if was_shrunk(track):
+        entry = entry._replace(shrunk_to=list(reader.shape), source_size=track.get("source_size"))
     if track["kind"] == "video":
         if "raw" in track and "source_fps" in track:
             entry = entry._replace(frame_seconds=reader.seconds_of(np.arange(reader.num_frames)).tolist())
@@ -272,8 +275,12 @@ def _unpack_item(video: Video, folder: _Folder, arrays: _ArrayFiles) -> ItemEntr
         with folder.create(name + names.META_SUFFIX) as file:
             file.write(to_json(meta))
     for array in video.arrays:
-        with folder.create(names.array_path(video.key, array)) as file:
-            np.save(file, video.read_array(array))
+        rows, starts = video.item.array(array).whole(), video.item.array_starts(array)
+        with folder.create(names.array_path(video.key, array, is_ragged=bool(starts))) as file:
+            if starts:
+                np.savez(file, rows=rows, starts=starts.whole())
+            else:
+                np.save(file, rows)
     return _describe(video, meta, arrays.write_all(fields, video.row))
 
 

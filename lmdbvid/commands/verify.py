@@ -20,7 +20,7 @@ from lmdbvid.format.columns import ArrayRef, check_column_file
 from lmdbvid.format.file import PackFile, check_catalogue, damaged
 from lmdbvid.media.decode import images
 from lmdbvid.media.decode.pictures import decode_pictures
-from lmdbvid.media.decode.plan import plan_clips
+from lmdbvid.media.decode.plan import plan_frames
 from lmdbvid.media.ingest.proof import wrong_frames, wrong_without_droppable
 from lmdbvid.media.raw import images as raw_images
 from lmdbvid.packs.item import StoredItem
@@ -159,7 +159,7 @@ def _check_frames(item: StoredItem, file: PackFile) -> None:
         every = np.arange(reader.num_frames)
         if reader.track["kind"] != "video":
             decode_image = raw_images.decode if "raw" in reader.track else images.decode
-            for _ in decode_pictures(plan_clips(reader, [every.tolist()]), decode_image=decode_image):
+            for _ in decode_pictures(plan_frames(reader, every.tolist()), decode_image=decode_image):
                 pass
             continue
         rows, codec = reader.table.whole(), reader.track["codec"]

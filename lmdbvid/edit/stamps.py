@@ -46,7 +46,8 @@ def _digest(item: CheckedItem, describe: Callable[[File], Iterable[bytes]]) -> i
             for piece in describe(file):
                 digest.update(piece)
     for name, array in item.arrays.items():
-        digest.update(dumps([name, array.dtype.str, array.shape]) + array.tobytes())
+        for rows in array if isinstance(array, list) else [array]:
+            digest.update(dumps([name, rows.dtype.str, rows.shape]) + rows.tobytes())
     return digest.intdigest() >> 1 | 1  # SQLite's integers are signed, and 0 stands for none
 
 

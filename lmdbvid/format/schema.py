@@ -19,7 +19,8 @@ CONTAINER_CROP = "container_crop"
 COLUMNS = "columns"
 RAW = "raw"
 VERSIONS = "versions"
-FEATURES = frozenset([CONTAINER_CROP, COLUMNS, RAW, VERSIONS])  # the additions that this reader knows
+RAGGED = "ragged"  # it is listed as "ragged:NAME", for each such array
+FEATURES = frozenset([CONTAINER_CROP, COLUMNS, RAGGED, RAW, VERSIONS])  # the additions that this reader knows
 
 DATA_FILE = "data.mdb"
 MANIFEST_FILE = "manifest.msgpack"
@@ -164,7 +165,7 @@ def unseal(name: bytes, data: bytes) -> Any:
 
 
 def check_version(path: str, version: int, features: list[str]) -> None:
-    unknown = sorted(set(features) - FEATURES)
+    unknown = sorted(feature for feature in features if feature.partition(":")[0] not in FEATURES)
     if version > VERSION or unknown:
         needs = f"format {version}" if version > VERSION else f"the feature {unknown[0]!r}"
         raise PackError(

@@ -34,7 +34,8 @@ class Prefetch:
 def keep(pieces: Iterable[Piece]) -> None:
     """Call it before fetching them. Within a prefetch it waits for room, and then they stay in memory."""
     if prefetch := _current.get():
-        for piece in pieces:
+        # Those that others have fetched come first, or they would stay uncounted while it waits for room.
+        for piece in sorted(pieces, key=lambda piece: not prefetch.owner.keeps(piece)):
             if piece not in prefetch.pieces:
                 prefetch.owner.keep(prefetch, piece)
 
@@ -103,6 +104,9 @@ class Prefetcher:
             self.is_closed.set()
             for prefetch in list(self._open):
                 self.drop(prefetch)
+
+    def keeps(self, piece: Piece) -> bool:
+        return piece in self._num_keepers
 
     def keep(self, prefetch: Prefetch, piece: Piece) -> None:
         def has_room() -> bool:

@@ -42,7 +42,11 @@ def fit(row: ListedRow, item: StoredBlob) -> FittedRow:
         first, stop = _frames_in(span, reader, whole.seconds)
         seconds = reader.start_seconds(stop) - reader.start_seconds(first)
         return FittedRow(row.fields, first, stop - first, seconds)
-    if has_boxes(row.fields) and (source_size := _first_track(item).get("source_size")):
+    if (
+        has_boxes(row.fields)
+        and not item.row["fps"]
+        and (source_size := _first_track(item).get("source_size"))
+    ):
         return whole._replace(fields=with_scaled_boxes(row.fields, source_size, item))
     return whole
 

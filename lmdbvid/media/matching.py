@@ -6,6 +6,7 @@ begin together, and a frame goes with the one that is on screen in the other str
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -38,6 +39,21 @@ def seconds_of(track: Track) -> float:
 
 def have_one_rate(one: Track, other: Track) -> bool:
     return math.isclose(one["fps"], other["fps"], rel_tol=1e-4)
+
+
+def have_one_shape(one: Track, other: Track) -> bool:
+    """Whether the two can show the same picture, each at its own scale.
+
+    A mask may be drawn on the stored pixels of its picture, or on the picture as a player stretches it.
+    """
+    stored, shown = [], []
+    for track in (one, other):
+        height, width = track.get("source_size") or (track["height"], track["width"])
+        stored.append(width / height)
+        shown.append(width / height * track["pixel_aspect"][0] / track["pixel_aspect"][1])
+    # Scaling rounds a side, and often to an even number.
+    tolerance = max(0.02, 1 / max(min(one["width"], other["width"]), min(one["height"], other["height"])))
+    return math.isclose(*stored, rel_tol=tolerance) or math.isclose(*shown, rel_tol=tolerance)
 
 
 def lengths_agree(one: Track, other: Track) -> bool:
@@ -92,7 +108,9 @@ def note_mismatches(tracks: Sequence[Track]) -> None:
         add_note(first, _STILL_IS_FIRST)
     if not all(lengths_agree(moving[0], track) for track in moving):
         add_note(first, _LENGTHS_DISAGREE)
-    shapes = [(track["height"], track["width"]) for track in tracks if "raw" not in track]  # raw fits any
-    height, width = min(shapes, default=(1, 1))
-    if any(shape[0] % height or shape[1] % width for shape in shapes):
-        add_note(first, _SIZES_DISAGREE)
+    pictures = [track for track in tracks if "raw" not in track]  # a raw stream fits any
+    for small, large in itertools.combinations(sorted(pictures, key=lambda track: track["height"]), 2):
+        is_multiple = not (large["height"] % small["height"] or large["width"] % small["width"])
+        if have_one_shape(small, large) and not is_multiple:
+            add_note(first, _SIZES_DISAGREE)
+            break

@@ -19,7 +19,7 @@ from .audio.track import AudioTrack, packet_table
 from .decode import images
 from .decode.pictures import decode_pictures
 from .decode.plain import PlainDecoder, decode_run
-from .decode.plan import plan_clips, without_shortcuts
+from .decode.plan import plan_frames, without_shortcuts
 from .decode.read import stretches
 from .ingest import container_crop
 from .ingest.images.common import ImageFacts, image_track
@@ -29,8 +29,8 @@ from .ingest.spans.cut import copy_packets
 from .ingest.thinning import describe_thinning, thin_raw_video
 from .ingest.timeline import keep_only, timeline_of
 from .ingest.transcode import Transcode, encode_thinned, shrink
-from .pixels.orientation import turn_shape, upright
-from .track import Track, TrackReader, add_note, extents
+from .pixels.orientation import set_orientation, turn_shape, upright
+from .track import Track, TrackReader, add_note, extents, set_source_size, was_shrunk
 
 _ENCODED_TWICE = (
     "a picture or video that packing had re-encoded was re-encoded again; a pack of the original files "
@@ -84,8 +84,8 @@ def _repack_picture(reader: TrackReader, spool: Spool, settings: Settings) -> Tr
     else:
         return _copy_track(reader, spool)
     track["deep"], track["damage"] = old["deep"], old["damage"]
-    if "source_size" in old:
-        track["source_size"] = old["source_size"]
+    if was_shrunk(old):
+        set_source_size(track, old.get("source_size"))
     if "notes" in old:
         track["notes"] = track.get("notes", {}) | old["notes"]
     if old["origin"] == "transcoded":
@@ -117,9 +117,8 @@ def _transcode(reader: TrackReader, spool: Spool, settings: Transcode) -> Track:
     if old["kind"] != "video":
         return encode_thinned(_upright_pictures(reader, spool), timeline_of(reader), spool, settings)
     track = encode_thinned(_video_frames(reader, spool), timeline_of(reader), spool, settings)
-    track["height"], track["width"] = turn_shape((track["height"], track["width"]), old["orientation"])
-    track["orientation"], track["pixel_aspect"] = old["orientation"], old["pixel_aspect"]
-    track["container"] = old["container"]
+    set_orientation(track, old["orientation"])
+    track["pixel_aspect"], track["container"] = old["pixel_aspect"], old["container"]
     if crop := old.get("container_crop"):
         height, width = turn_shape(reader.shape, old["orientation"])
         margins = container_crop.Margins(
@@ -134,7 +133,7 @@ def _transcode(reader: TrackReader, spool: Spool, settings: Transcode) -> Track:
 
 def _upright_pictures(reader: TrackReader, spool: Spool) -> Iterator[av.VideoFrame]:
     pixels: Any
-    for _, pixels in decode_pictures(plan_clips(reader, [list(range(reader.num_frames))])):
+    for _, pixels in decode_pictures(plan_frames(reader, range(reader.num_frames))):
         spool.tick()
         yield av.VideoFrame.from_ndarray(upright(pixels, reader.track["orientation"]), "rgb24")
 
@@ -144,7 +143,7 @@ def _video_frames(reader: TrackReader, spool: Spool) -> Iterator[av.VideoFrame]:
     decoder = PlainDecoder(reader.track["codec"])
     for stretch in stretches(reader, range(reader.num_frames)):
         due = deque(stretch)
-        (run,) = plan_clips(reader, [stretch]).runs()
+        (run,) = plan_frames(reader, stretch).runs()
         for is_second_try in (False, True):
             if is_second_try:
                 missing = {packet: frame for packet, frame in run.wanted.items() if frame >= due[0]}

@@ -98,8 +98,8 @@ class Track(TypedDict):
     notes: NotRequired[Notes]
     raw: NotRequired[Raw]
     container_crop: NotRequired[ContainerCrop]
-    source_size: NotRequired[list[int]]  # of a still that was shrunk
-    shrunk: NotRequired[bool]  # only of a video that was
+    source_size: NotRequired[list[int]]  # as displayed, if it was shrunk
+    shrunk: NotRequired[bool]  # instead, in a video that release 0.1 shrank
     source_fps: NotRequired[float]  # of a video that lost frames to --fps; 0 if it was not steady
     # Of the same, by source frame. For packing only: it is not stored.
     is_kept: NotRequired[NDArray[np.bool_]]
@@ -121,6 +121,15 @@ def add_notes(track: Any, counts: Mapping[str, int]) -> None:
 def was_shrunk(track: Track) -> bool:
     """Whether --short-side made it smaller than its source."""
     return "source_size" in track or "shrunk" in track
+
+
+def set_source_size(track: Track, size: list[int] | None) -> None:
+    """Of a track that is made from one that was shrunk already. None if that does not know its source's."""
+    if size:
+        track["source_size"] = size
+    else:
+        track.pop("source_size", None)
+        track["shrunk"] = True
 
 
 def extents(rows: NDArray[np.void]) -> list[Extent]:

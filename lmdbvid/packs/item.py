@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import xxhash
@@ -18,11 +18,17 @@ from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.track import Track, TrackReader, extents
 from lmdbvid.text import to_bytes
 
+START = np.dtype("<i8")
+
+# A per-frame array's part for some frames: a row for each, or for each an array of any number of rows.
+FrameRows = NDArray[Any] | list[NDArray[Any]]
+
 
 class ArrayEntry(TypedDict):
     dtype: str
     shape: list[int]  # of one row
     data: StoredArray
+    starts: NotRequired[StoredArray]  # if frames have unequally many rows: each one's first, and then the end
 
 
 class ItemRecord(TypedDict):
@@ -52,6 +58,19 @@ class StoredItem:
         entry = self.record["arrays"][name]
         return PagedArray(self.blob, entry["data"], np.dtype((entry["dtype"], tuple(entry["shape"]))))
 
+    def array_starts(self, name: str) -> PagedArray | None:
+        starts = self.record["arrays"][name].get("starts")
+        return PagedArray(self.blob, starts, START) if starts else None
+
+    def array_rows(self, name: str, frames: NDArray[np.int64]) -> FrameRows:
+        """Of these frames of the first stream."""
+        array, starts = self.array(name), self.array_starts(name)
+        if starts is None:
+            return array.take(frames)
+        bounds = starts.take(np.stack([frames, frames + 1], axis=1))
+        rows = array.take(np.concatenate([np.arange(0), *(np.arange(*pair) for pair in bounds)]))
+        return np.split(rows, np.cumsum(bounds[:, 1] - bounds[:, 0]))[:-1]
+
     def media_hash(self) -> str:
         return media_hash(self.record, self.blob)
 
@@ -63,6 +82,8 @@ class StoredItem:
         for name in self.record["arrays"]:
             for _ in self.array(name).pieces():
                 pass
+            if starts := self.array_starts(name):
+                starts.whole()
 
 
 class NoItem(StoredItem):

@@ -15,10 +15,11 @@ from lmdbvid import checks
 from lmdbvid.compat import cached_property
 from lmdbvid.errors import DamagedPackError, InputError, MediaError, OutOfRangeError, UnknownKeyError
 from lmdbvid.format.columns import ColumnArray
+from lmdbvid.format.schema import RAGGED
 from lmdbvid.media import core, matching
 from lmdbvid.media.audio import sound
 from lmdbvid.media.audio.track import AudioTrack
-from lmdbvid.media.decode.plan import Plan, plan_clips
+from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.read import decode_into, iter_pixels
 from lmdbvid.media.pixels.orientation import Box
 from lmdbvid.media.pixels.spec import FrameSpec
@@ -27,7 +28,7 @@ from lmdbvid.media.raw.read import decode_values_into, iter_values
 from lmdbvid.media.track import Raw, TrackReader
 
 from . import sheet
-from .item import StoredItem
+from .item import FrameRows, StoredItem
 from .requests import Indices, checked_dtype, checked_spec, frame_numbers
 from .table import StoredRow, Table, class_name
 
@@ -255,16 +256,21 @@ class Video:
         """The names of its per-frame arrays."""
         return list(self.item.record["arrays"])
 
-    def read_array(self, name: str, indices: Indices = None) -> NDArray[Any]:
-        """Rows of a per-frame array: one for each of these frames, in whichever stream."""
+    def read_array(self, name: str, indices: Indices = None) -> FrameRows:
+        """Rows of a per-frame array: one for each of these frames, in whichever stream.
+
+        If the frames of any item in the pack have unequally many, it is a list with an array for each frame.
+        """
         if name not in self.item.record["arrays"]:
             raise UnknownKeyError(f"{self.key!r} has no array {name!r}, only {self.arrays}.")
-        array = self.item.array(name)  # it has a row for each frame of the first stream
-        rows = np.array(frame_numbers(self.key, self.num_frames, indices), np.int64)
-        if reader_of(self).num_frames == len(array):
-            return array.take(rows + self.first_frame)
-        first = self.stream(self.streams[0])
-        return array.take(self.matching_frames(rows, first) + first.first_frame)
+        frames = np.array(frame_numbers(self.key, self.num_frames, indices), np.int64)
+        counted = self  # arrays count the frames of the first stream
+        if reader_of(self).num_frames != next(iter(self.item.record["streams"].values()))["frames"]:
+            counted = self.stream(self.streams[0])
+            frames = self.matching_frames(frames, counted)
+        rows = self.item.array_rows(name, frames + counted.first_frame)
+        is_ragged = f"{RAGGED}:{name}" in self.row.table.pack.manifest["features"]
+        return list(rows) if is_ragged else rows
 
     def read(
         self,
@@ -306,7 +312,7 @@ class Video:
             raise InputError(
                 f"{self.key!r}: out= must be a writable, C-contiguous {dtype} array of shape {shape}."
             )
-        read_views(self, [list(frames)], [spec], buffer[None, None])
+        read_into(self, [Output([self.first_frame + frame for frame in frames], spec, buffer)])
         return out
 
     def iter_frames(
@@ -412,27 +418,18 @@ def _lengths_disagree(item: StoredItem, *readers: TrackReader) -> MediaError:
     )
 
 
-def plan_of(video: Video, clips: list[list[int]]) -> Plan:
-    """`clips` count from the video's own first frame."""
-    return plan_clips(reader_of(video), [[video.first_frame + frame for frame in clip] for clip in clips])
-
-
-def read_views(
-    video: Video,
-    clips: list[list[int]],
-    specs: Sequence[FrameSpec],
-    out: NDArray[Any],
-    specs_are_for: tuple[int, int] | None = None,
-) -> None:
-    """Fill `out`, shaped (clips, specs, T, H, W, C). The caller has checked the frames and the specs.
-
-    A raw stream may take the specs of a picture of another size, whose (height, width) is `specs_are_for`.
-    """
+def read_into(video: Video, outputs: Sequence[Output]) -> None:
+    """Fill the outputs, whose frames count in the whole video. The caller has checked them and the specs."""
+    reader = reader_of(video)
+    others = [output for output in outputs if not _is_8_bit_rgb(video, output.pixels.dtype)]
     try:
-        if _is_8_bit_rgb(video, out.dtype):
-            decode_into(plan_of(video, clips), specs, out)
-        else:
-            decode_values_into(plan_of(video, clips), specs, out, specs_are_for)
+        if not others:
+            decode_into(reader, outputs)
+        elif reader.track["kind"] == "video":
+            decode_values_into(reader, outputs)
+        else:  # image files have another decoder for 8 bits
+            decode_values_into(reader, others)
+            decode_into(reader, [output for output in outputs if _is_8_bit_rgb(video, output.pixels.dtype)])
     except MediaError as error:
         raise _naming(video, error) from None
 

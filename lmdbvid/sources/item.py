@@ -15,6 +15,7 @@ from lmdbvid.errors import InputError
 from lmdbvid.format.schema import Stamp, dumps, loads
 from lmdbvid.io import paths
 from lmdbvid.media.ingest.files import File, FileRange, StreamSource
+from lmdbvid.packs.item import FrameRows
 from lmdbvid.packs.pack import Pack
 
 Media = File | os.PathLike[str] | Sequence[File | os.PathLike[str]]
@@ -49,7 +50,7 @@ class Item:
             `{stream name: any of these}`.
         label: A class number, which is kept, or a class name; names are numbered in sorted order.
         meta: Plain data: dicts, lists, strings, bytes and numbers.
-        arrays: Numeric arrays by name, each with one row per frame.
+        arrays: Numeric arrays by name, each with one row per frame. In a list, frames may have any number.
     """
 
     key: str
@@ -77,6 +78,13 @@ class KnownRate(NamedTuple):
     last_frame_seconds: float  # unless it still ends so, the file is another
 
 
+class KnownSize(NamedTuple):
+    """A stream that was shrunk before `unpack`. Its boxes and points still count in its source's pixels."""
+
+    source_size: list[int] | None  # None if nobody knows it
+    size: list[int]  # unless it still has this one, the file is another
+
+
 @dataclass(frozen=True)
 class CheckedItem(Item):
     """An Item of plain data and absolute paths, which can be sent to another process."""
@@ -84,10 +92,11 @@ class CheckedItem(Item):
     media: dict[str, StreamSource]  # type: ignore[assignment]  # by stream name
     label: int | str | None
     meta: dict[str, Any]
-    arrays: dict[str, NDArray[Any]]  # contiguous and little-endian
+    arrays: dict[str, FrameRows]  # contiguous and little-endian
     notes: dict[str, int] = field(default_factory=dict)  # what its source left out or guessed, and how often
     is_sound: bool = False  # its source says so, and it needs no `audio_files`
     known_rates: dict[str, KnownRate] = field(default_factory=dict)  # by stream name
+    known_sizes: dict[str, KnownSize] = field(default_factory=dict)  # the same
     row_id: int | None = None  # the one that it had in a pack
     stamp: Stamp = Stamp()  # noqa: RUF009 (a tuple)
 
@@ -124,7 +133,7 @@ def check_item(item: Item) -> CheckedItem:
         arrays = {str(name): _array(name, array) for name, array in (item.arrays or {}).items()}
         media = {name: _stream(files) for name, files in streams.items()}
         meta = _meta(item.meta)
-    except (InputError, UnicodeError) as error:
+    except ValueError as error:  # ours, numpy's for a list that is no array, or a key's encoding
         raise InputError(f"Item {item.key!r}: {error}") from None
     return CheckedItem(item.key, media, _label(item), meta, arrays)
 
@@ -175,8 +184,26 @@ def _meta(meta: Mapping[str, Any] | None) -> dict[str, Any]:
     return plain
 
 
-def _array(name: str, value: Any) -> NDArray[Any]:
+def _array(name: str, value: Any) -> FrameRows:
+    if isinstance(value, list | tuple):
+        lengths = {len(rows) if np.ndim(rows) else None for rows in value}
+        if None not in lengths and (len(lengths) > 1 or 0 in lengths):
+            return _ragged(name, [np.asarray(rows) for rows in value])
     array = np.asarray(value)
     if array.dtype.kind not in "biufc" or array.ndim == 0 or array.size == 0:
         raise InputError(f"arrays[{name!r}] must be numeric, with one row per frame; put other data in meta.")
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+
+
+def _ragged(name: str, by_frame: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """All of one dtype and one shape of row. A frame with [] says nothing of either."""
+    telling = [rows for rows in by_frame if len(rows)] or [max(by_frame, key=np.ndim)]
+    shapes, dtypes = {rows.shape[1:] for rows in telling}, {rows.dtype for rows in telling}
+    shape = telling[0].shape[1:]
+    if len(shapes) > 1 or 0 in shape or any(dtype.kind not in "biufc" for dtype in dtypes):
+        raise InputError(
+            f"arrays[{name!r}] must be numeric, and its frames may differ only in their first axis. They "
+            f"have rows shaped {sorted(shapes)}, of {sorted(map(str, dtypes))}."
+        )
+    dtype = np.result_type(*dtypes).newbyteorder("<")
+    return [np.ascontiguousarray(rows, dtype).reshape(len(rows), *shape) for rows in by_frame]

@@ -13,14 +13,15 @@ from lmdbvid.compat import cores
 from lmdbvid.errors import InputError
 from lmdbvid.media import core
 from lmdbvid.media.decode import compiled
-from lmdbvid.media.decode.canvas import converters_for
+from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.pictures import decode_pictures
-from lmdbvid.media.decode.plan import Plan
+from lmdbvid.media.decode.plan import Plan, plan_frames
 from lmdbvid.media.decode.read import decode_into
+from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.packs.info import WORTH_TRANSCODING
 from lmdbvid.packs.store import Store
-from lmdbvid.packs.video import plan_of, raw_of
+from lmdbvid.packs.video import raw_of, reader_of
 from lmdbvid.training.dataset.crops import Crop, RandomResizedCrop
 from lmdbvid.training.dataset.pickers import Clip
 
@@ -41,7 +42,7 @@ def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds
             continue
         if raw_of(video):
             raise InputError(f"{video.key!r} begins with a raw stream, and this measures reading pictures.")
-        plan, crop = plan_of(video, [picker(video, rng).tolist()]), cropper(video, rng)
+        plan, crop = plan_frames(reader_of(video), picker(video, rng).tolist()), cropper(video, rng)
         assert isinstance(crop, Crop)
         spent["read"] += time.perf_counter() - began
         for stage, stage_seconds in _time_stages(plan, crop).items():
@@ -62,11 +63,11 @@ def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds
 
 def _time_stages(plan: Plan, spec: FrameSpec) -> dict[str, float]:
     """The stages run interleaved. So the plan is carried out up to each in turn, and the times subtracted."""
-    out = np.zeros((1, 1, len(plan.clips[0]), *spec.shape, 3), np.uint8)
+    out = np.zeros((len(plan.frames), *spec.shape, 3), np.uint8)
     fetching = _seconds_for(plan.reader.blob.read(extent for run in plan.runs() for extent in run.extents))
-    decoding = _seconds_for(decode_pictures(plan, converters_for(plan.reader, [spec])))
+    decoding = _seconds_for(decode_pictures(plan, [Converter(plan.reader.track, spec)]))
     began = time.perf_counter()
-    decode_into(plan, [spec], out)
+    decode_into(plan.reader, [Output(plan.frames, spec, out)])
     whole = time.perf_counter() - began
     return {"read": fetching, "decode": min(decoding, whole), "convert": max(0.0, whole - decoding)}
 

@@ -171,4 +171,5 @@ def _value_text(value: Any) -> str:
 
 def _array_text(video: Video, name: str) -> str:
     entry = video.item.record["arrays"][name]
-    return f"{np.dtype(entry['dtype']).name}{entry['shape'] or ''} for each frame"
+    how_many = "any number of " if "starts" in entry else ""
+    return f"{how_many}{np.dtype(entry['dtype']).name}{entry['shape'] or ''} for each frame"

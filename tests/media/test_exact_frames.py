@@ -11,6 +11,7 @@ from PIL import Image
 from lmdbvid import Clip, unpack
 from lmdbvid.media import bitstream
 from lmdbvid.media.decode import plan
+from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.read import decode_into
 from lmdbvid.media.ingest import indexer, proof
 from lmdbvid.media.ingest.files import StreamSource
@@ -63,7 +64,7 @@ def test_every_frame_is_exact_and_unpacks(name, tmp_path):
 
 
 def packets_for(video, indices):
-    return [run.packets for run in plan.plan_clips(video.reader, [indices]).runs()]
+    return [run.packets for run in plan.plan_frames(video.reader, indices).runs()]
 
 
 @pytest.mark.parametrize("name", ["base.mp4", "open-gop.mp4", "open-gop-hevc.mp4", "open-gop-mpeg4.avi"])
@@ -162,8 +163,7 @@ def test_what_no_bare_decoder_gives_is_stored_without_loss(tmp_path, monkeypatch
     path = encode(tmp_path / "a.mp4", frames=12)
     track = Ingester(spool, Settings()).track(StreamSource(str(path)))
     out = np.empty((12, 96, 128, 3), np.uint8)
-    clips = plan.plan_clips(TrackReader(track, spool), [[*range(12)]])
-    decode_into(clips, [FrameSpec((0, 0, 96, 128))], out[None, None])
+    decode_into(TrackReader(track, spool), [Output(range(12), FrameSpec((0, 0, 96, 128)), out)])
     assert track["origin"] == "expanded"
     assert np.array_equal(out, plain_decode(path))
 

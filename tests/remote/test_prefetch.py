@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
@@ -29,6 +30,7 @@ from lmdbvid import (
     StorageError,
     Store,
     Stream,
+    View,
     Windows,
     annotate,
     pack,
@@ -38,7 +40,8 @@ from lmdbvid.io import prefetch as ahead
 from lmdbvid.io import remote_file as file
 from lmdbvid.io.objects import RemoteObject
 from lmdbvid.media.decode import parking
-from lmdbvid.training.dataset.indexing import SeededIndex
+from lmdbvid.training.dataset.seeds import Draw, SampleSeeds
+from lmdbvid.training.dataset.stock import SeededIndex
 from lmdbvid.training.loader import loader as loader_module
 from tools.support.values import image_file, noise, video_file
 from tools.support.web import serving
@@ -123,9 +126,15 @@ def requesters(monkeypatch):
         {"frames": Windows(4, step=3), "fields": ["action"]},
         {"frames": Windows(2, step=9, offsets={"depth": [-9, 9]}), "streams": ["video", "depth"]},
         {"frames": BUCKETS.frames, "crop": BUCKETS.crop},
+        {
+            "streams": {
+                "near": View("video", frames=Clip(2)),
+                "far": View("video", frames=Segments(2), crop=32),
+            }
+        },
         {"frames": 0, "fields": ["latent", "text", "row_id"], "audio": Audio()},
     ],
-    ids=["clip", "sound", "streams", "sweep", "offsets", "buckets", "fields"],
+    ids=["clip", "sound", "streams", "sweep", "offsets", "buckets", "views", "fields"],
 )
 def test_a_prefetched_sample_needs_no_request(options, rich_pack, forget, monkeypatch):
     monkeypatch.setattr(file, "GAP_BYTES", 64 << 10)  # so that nothing is there by luck
@@ -135,10 +144,13 @@ def test_a_prefetched_sample_needs_no_request(options, rich_pack, forget, monkey
         for epoch, index in itertools.product([0, 1], range(min(len(dataset), 8))):
             forget()
             before = dataset.store.stats()
-            prefetch = prefetcher.start(lambda: dataset.prefetch_sample(index, (0, epoch)))  # noqa: B023
+            draw = Draw(index, (0, epoch))
+            prefetch = prefetcher.start(
+                partial(dataset.prefetch_sample, index, SampleSeeds.of(draw, 3, index))
+            )
             prefetcher.wait(prefetch)
             fetched = dataset.store.stats()
-            assert_same(dataset[SeededIndex(index, (0, epoch))], local[SeededIndex(index, (0, epoch))])
+            assert_same(dataset[SeededIndex(draw)], local[SeededIndex(draw)])
             assert dataset.store.stats() == fetched
             assert fetched["bytes"] - before["bytes"] < local.video(index).item.blob.size / 2
             prefetcher.drop(prefetch)
@@ -319,12 +331,13 @@ def test_a_local_pack_starts_no_thread(noisy_pack, monkeypatch):
 @pytest.mark.parametrize("limit_bytes", [150_000, 700_000])
 def test_what_is_fetched_ahead_is_bounded(limit_bytes, web, noisy_pack, monkeypatch):
     monkeypatch.setattr(ahead, "MAX_BYTES", limit_bytes)
-    pieces, data, peaks = [], memory.Piece.data, [0]
+    pieces, data, peaks, sizes = [], memory.Piece.data, [0], [0]
 
     def noting(piece, fetch):
         if not piece.has_arrived and piece.end - piece.start != memory.BLOCK_BYTES:
             if threading.current_thread().name == "lmdbvid-prefetch":
                 pieces.append(weakref.ref(piece))
+                sizes.append(piece.size)
             peaks.append(sum(one.end - one.start for ref in set(pieces) if (one := ref())))
         return data(piece, fetch)
 
@@ -334,7 +347,8 @@ def test_what_is_fetched_ahead_is_bounded(limit_bytes, web, noisy_pack, monkeypa
         with ClipLoader(clips(path), 2, shuffle=True, workers=1, processes=0) as loader:
             epochs.append([*loader, *loader])
     assert_same(*epochs)
-    assert 0 < max(peaks) <= limit_bytes
+    # A thread may still refer to a piece for a moment after its room has gone to the next.
+    assert 0 < max(peaks) <= limit_bytes + max(sizes)
 
 
 def test_threads_that_want_the_same_bytes_share_a_request(web):

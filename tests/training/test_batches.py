@@ -9,10 +9,10 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate
 
 from lmdbvid import ClipLoader, LMDBVideoDataset
-from lmdbvid.training.batches.batch import MIN_SHARED_BYTES, Batch, BatchRow
+from lmdbvid.training.batches.batch import MIN_SHARED_BYTES, Batch
 from lmdbvid.training.batches.pool import Pool, Slot
 from lmdbvid.training.batches.transport import SentSlots, deserialize, serialize
-from lmdbvid.training.dataset.indexing import fetch
+from lmdbvid.training.dataset.context import SampleContext, fetch
 
 
 def lies_in_a_slot(tensor):
@@ -34,13 +34,14 @@ def test_samples_are_decoded_into_their_batch_even_through_a_wrapper(loader, pac
 
 def test_the_decoder_reaches_a_wrapped_dataset_only_during_the_fetch(packed):
     class Sevens:
-        def read_views(self, video, clips, specs, allocate):
-            pixels = allocate((1, len(clips[0]), *specs[0].shape, 3))
-            pixels[:] = 7
-            return pixels
+        device = torch.device("cpu")
 
-    dataset = Subset(LMDBVideoDataset(packed, frames=2), [3])
-    assert (fetch(dataset, 0, BatchRow(Batch(1), 0), Sevens())["video"] == 7).all()
+        def read_into(self, video, outputs):
+            for output in outputs:
+                output.pixels[...] = 7
+
+    dataset, context = Subset(LMDBVideoDataset(packed, frames=2), [3]), SampleContext(None, None, Sevens())
+    assert (fetch(dataset, 0, context, through_user_code=False)["video"] == 7).all()
     assert not (dataset[0]["video"] == 7).all()
 
 

@@ -23,6 +23,8 @@ from lmdbvid import (
 )
 from tools.support.media import encode, image_bytes, write
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows are too short")
+
 STILL, SHORT, LONG = (1, 16, 16), (3, 16, 16), (6, 16, 16)
 TIMES = {  # on a clock of 30 fps
     "30fps-1s.mp4": range(30),
@@ -71,8 +73,8 @@ def test_with_an_fps_the_clips_of_a_batch_last_equally_long(rates):
     buckets = Buckets({STILL: 8, SHORT: 8, LONG: 8}, fps=10)
     dataset = shaped(rates, buckets)
     expected = {"30fps-1s.mp4": LONG, "15fps-1s.mp4": LONG, "varying.mkv": LONG, "30fps-0.5s.mp4": SHORT}
-    expected |= {"30fps-0.1s.mp4": STILL, "still.png": STILL}
-    assert shapes_and_warnings(dataset, buckets) == (expected, [])
+    said = ["1 rows are too short for any bucket at 10 fps, and are left out."]  # and not trained as a still
+    assert shapes_and_warnings(dataset, buckets) == (expected | {"still.png": STILL}, said)
     for batch in ClipLoader(dataset, sampler=BucketSampler(dataset, buckets), processes=0):
         for key, indices in zip(batch["key"], batch["frame_indices"].tolist(), strict=True):
             ticks = np.array(TIMES.get(key, [0]))
@@ -110,6 +112,21 @@ def test_every_span_gets_the_longest_clip_that_it_can_fill(rates, tmp_path, fps)
             Clip(length, fps=fps, short="raise")(video, rng)
             with pytest.raises(MediaError, match="too few"):
                 Clip(length + 1, fps=fps, short="raise")(video, rng)
+
+
+def test_buckets_of_one_frame_alone_take_videos_too(rates):
+    buckets = Buckets({STILL: 8})
+    assert shapes_and_warnings(shaped(rates, buckets), buckets) == (
+        dict.fromkeys([*TIMES, "still.png"], STILL),
+        [],
+    )
+
+
+@pytest.mark.parametrize("options", [{"stride": 3}, {"fps": 10}])
+def test_clips_from_the_start(options, rates):
+    video, buckets = Store(rates)["30fps-1s.mp4"], Buckets({SHORT: 1}, from_start=True, **options)
+    for picker in (buckets.frames, Clip(3, from_start=True, **options)):
+        assert {tuple(picker(video, np.random.default_rng(seed))) for seed in range(9)} == {(0, 3, 6)}
 
 
 def test_refusing_to_enlarge(sizes):

@@ -1,12 +1,13 @@
 """What a loop may do between and within epochs: look, break, fail, save, resume, change the dataset, fork."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
-import warnings
 
 import pytest
 from hypothesis import given, settings
@@ -90,15 +91,15 @@ def test_any_sequence_follows_the_model(size, batch_size, world_size, bad, actio
             if is_open:
                 epoch, start = epoch + 1, 0
             for rank, loader in enumerate(loaders):
+                if left_early and len(loaders) > 1:
+                    with pytest.raises(InputError, match="left early"):
+                        next(iter(loader))
+                    loader.set_epoch(epoch)
                 batches, got = iter(loader), []
-                with warnings.catch_warnings(record=True) as caught, contextlib.suppress(StopIteration):
-                    warnings.simplefilter("always")
+                with contextlib.suppress(StopIteration):
                     while len(got) < number:
                         got.append(outcome(batches.__next__))
                 assert got == expected(epoch, start, rank)[:number]
-                assert sum("left early" in str(w.message) for w in caught) == (
-                    left_early and len(loaders) > 1
-                )
             all_batches = expected(epoch, start, 0)
             is_open, left_early = number <= len(all_batches), number < len(all_batches)
             has_place = is_open
@@ -137,13 +138,24 @@ def test_a_peek_within_an_epoch_moves_nothing():
         ClipLoader(Numbers(1), 2, drop_last=True).peek()
 
 
-def test_a_look_that_uses_up_a_samplers_loaded_position_warns():
-    sampler = EpochSampler(20, rank=0, world_size=2)
+def test_a_look_leaves_a_samplers_loaded_position():
+    sampler, unbroken = (EpochSampler(20, rank=0, world_size=2) for _ in range(2))
     sampler.load_state_dict({"epoch": 1, "position": 8, "seed": 0, "size": 20})
     next(iter(sampler))
-    sampler.set_epoch(1)
-    with pytest.warns(UserWarning, match="epoch 1 starts over"):
+    with pytest.raises(InputError, match="Epoch 1 was left early"):
         list(sampler)
+    for one in (sampler, unbroken):
+        one.set_epoch(1)
+    assert list(sampler) == list(unbroken)[4:]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}])
+def test_a_stock_loaders_epochs_count_up_by_themselves(options):
+    told, loader = EpochSampler(20), DataLoader(range(20), 2, sampler=EpochSampler(20), **options)
+    for epoch, num_batches in enumerate([None, 1, None, None]):
+        told.set_epoch(epoch)
+        found = [int(index) for batch in itertools.islice(loader, num_batches) for index in batch]
+        assert found == list(told)[: 2 * (num_batches or 10)]
 
 
 @pytest.mark.parametrize(("error", "raised"), [(ValueError, ValueError), (StopIteration, RuntimeError)])
@@ -271,3 +283,51 @@ def test_a_script_without_a_main_guard_is_told_so(tmp_path):
     last_line = run_script(script, tmp_path).stderr.splitlines()[-1]
     assert 'if __name__ == "__main__":' in last_line
     assert "memory" not in last_line
+
+
+OUT_OF_DESCRIPTORS = """
+import multiprocessing, os, resource, torch, lmdbvid
+dataset, hard = [torch.zeros(9000)] * 12, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+for spare in range(2, 30):
+    loader = lmdbvid.ClipLoader(dataset, workers=4, processes=4)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + spare, hard))
+    try:
+        print(len(list(loader)))
+    except lmdbvid.LMDBVidError as error:
+        print(error)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    loader.close()
+    for child in multiprocessing.active_children():
+        child.join(20)
+        assert not child.is_alive()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_at_the_limit_of_descriptors_it_works_or_names_the_limit(tmp_path):
+    ended = run_script(OUT_OF_DESCRIPTORS, tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    assert set(ended.stdout.splitlines()) == {"12", "ClipLoader has too many open files. Raise `ulimit -n`."}
+
+
+def test_a_ctrl_c_while_helpers_start_leaves_none_behind(monkeypatch):
+    start, started = multiprocessing.context.ForkProcess.start, []
+
+    def interrupted(process):
+        start(process)
+        started.append(process)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(multiprocessing.context.ForkProcess, "start", interrupted)
+    loader, handler = (
+        ClipLoader(range(9), workers=2, processes=2, multiprocessing_context="fork"),
+        signal.getsignal(signal.SIGINT),
+    )
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(loader)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert started
+    assert not any(process.is_alive() for process in started)

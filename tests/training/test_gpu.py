@@ -24,6 +24,7 @@ from lmdbvid import (
     Stream,
     pack,
 )
+from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.decoder import open_decoder
 from lmdbvid.media.pixels import orientation
 from lmdbvid.training.gpu import delivery
@@ -343,5 +344,6 @@ def test_a_thread_opens_one_decoder_for_many_reads(kinds):
     opened = []
     nvdec = Nvdec(torch.device("cpu"), lambda codec: opened.append(1) or SoftwareDecoder(codec, 0))
     for frames in ([25], [3, 14], [20]):
-        nvdec.read_views(Store(kinds)[0], [frames], [Crop((0, 0, 64, 64))], None)
+        pixels = torch.empty((len(frames), 64, 64, 3), dtype=torch.uint8)
+        nvdec.read_into(Store(kinds)[0], [Output(frames, Crop((0, 0, 64, 64)), pixels)])
     assert (len(opened), nvdec.counts["gpu_decoded"]) == (1, 3)

@@ -14,6 +14,7 @@ from lmdbvid import (
     Buckets,
     BucketSampler,
     ClipLoader,
+    EpochSampler,
     InputError,
     Item,
     LMDBImageFolder,
@@ -43,7 +44,7 @@ def test_columns(mixed):
 
 
 def test_buckets(mixed):
-    buckets = Buckets({(1, 8, 8): 16, (4, 8, 16): 5, (4, 16, 8): 5, (4, 12, 12): 3})
+    buckets = Buckets({(1, 8, 8): 16, (2, 8, 16): 5, (2, 16, 8): 5, (2, 12, 12): 3})
     dataset = LMDBVideoDataset(mixed, frames=buckets.frames, crop=buckets.crop)
     samplers = [BucketSampler(dataset, buckets, rank=rank, world_size=4) for rank in range(4)]
     shares = [list(DataLoader(dataset, batch_sampler=sampler)) for sampler in samplers]
@@ -52,7 +53,7 @@ def test_buckets(mixed):
     assert {n for batch in batches for n in batch["index"].tolist()} == set(range(150))
     for batch in batches:
         for n in batch["index"].tolist():
-            expected = buckets.shapes[1 + n % 3 if n % 7 >= 3 else 0]
+            expected = buckets.shapes[1 + n % 3 if n % 7 else 0]
             assert (batch["video"].shape[1], *batch["video"].shape[3:]) == expected
 
     def loader():
@@ -64,6 +65,59 @@ def test_buckets(mixed):
     assert [b["video"].tolist() for b in [*seen, *resumed]] == [b["video"].tolist() for b in shares[0]]
     with pytest.warns(UserWarning, match="66 rows are too short"):
         BucketSampler(dataset, Buckets({(4, 8, 8): 2}))
+
+
+@pytest.mark.parametrize("world_sizes", [(2, 2), (3, 4, 2), (1, 3, 1), (4, 1, 4)])
+def test_ranks_share_a_bucket_and_resume_on_any_number(world_sizes, mixed):
+    buckets, dataset = Buckets({(1, 8, 16): 3, (1, 16, 8): 2, (1, 12, 12): 4}), LMDBVideoDataset(mixed)
+    state, seen = None, []
+    for leg, world_size in enumerate(world_sizes, 1):
+        samplers = [
+            BucketSampler(dataset, buckets, rank=rank, world_size=world_size) for rank in range(world_size)
+        ]
+        for sampler in samplers if state else ():
+            sampler.load_state_dict(state)
+        steps = list(itertools.islice(zip(*samplers, strict=True), None if leg == len(world_sizes) else 4))
+        are_mixed = [len({index % 3 for batch in step for index in batch}) > 1 for step in steps]
+        assert not any(are_mixed[:-3])
+        assert sum(are_mixed) <= 2
+        seen += [tuple(batch) for step in steps for batch in step]
+        state = samplers[-1].state_dict()
+    assert sorted(itertools.chain(*set(seen))) == list(range(150))
+    assert len(seen) - len(set(seen)) < world_size
+    assert len(set(seen[: 1 - world_size or None])) == len(seen) + 1 - world_size
+
+
+def test_a_state_from_before_ranks_shared_buckets_gives_the_rest(mixed):
+    buckets, dataset = Buckets({(1, 8, 16): 3, (1, 16, 8): 2}), LMDBVideoDataset(mixed)
+    order, rest = list(BucketSampler(dataset, buckets)), set()
+    for rank in range(2):
+        sampler = BucketSampler(dataset, buckets, rank=rank, world_size=2, even=False)
+        sampler.load_state_dict({"epoch": 0, "position": 10, "seed": 0, "size": len(order)})
+        rest.update(map(tuple, sampler))
+    assert rest == set(map(tuple, order[10:]))
+
+
+def test_one_label_means_one_class_in_a_mix(tmp_path):
+    picture, paths = image_bytes(), []
+    for names in (["cat", "dog"], ["dog"], ["cat"]):
+        paths.append(
+            pack([Item(name, picture, name) for name in names], tmp_path / "".join(names), workers=1).path
+        )
+    for make in (LMDBVideoDataset, LMDBImageFolder):
+        for user in (ClipLoader, EpochSampler, lambda mix: WeightedSampler(mix, by="label")):
+            with pytest.raises(InputError, match=r"0 is 'cat' in one, and 'dog' in the other.*classes="):
+                user(Subset(ConcatDataset(map(make, paths[:2])), [0, 2]))
+            user(ConcatDataset(map(make, paths[::2])))  # one's classes begin with the other's
+    classes = ["dog", "eel", "cat"]
+    mix = ConcatDataset(LMDBVideoDataset(path, classes=classes, fields=["labels"]) for path in paths)
+    batch = ClipLoader(mix, 4, processes=0).peek()
+    assert [classes[label] for label in batch["label"]] == batch["key"]
+    assert batch["labels"] == [[label] for label in batch["label"].tolist()]
+    assert Counter(WeightedSampler(mix, by="label", weights=[1, 0, 0])) == {1: 2, 2: 2}
+    assert LMDBImageFolder(paths[0], classes=classes).targets.tolist() == [2, 0]
+    with pytest.raises(InputError, match=r"lacks \['cat'\]"):
+        LMDBVideoDataset(paths[0], classes=["dog"])
 
 
 def test_a_weighted_mix(mixed, packed):
@@ -88,6 +142,7 @@ def test_balanced_classes(mixed):
     assert sorted(count for n, count in drawn.items() if n % 10) == [1] * 75
 
 
+@pytest.mark.filterwarnings("ignore:66 of 150 rows have too few frames for one window")
 @pytest.mark.parametrize("pad", [False, True])
 def test_windows_across_pages(pad, mixed):
     dataset = LMDBVideoDataset(mixed, frames=Windows(2, stride=3, step=2, pad=pad))
@@ -104,7 +159,8 @@ def test_an_image_folder(tmp_path):
     path = pack(
         [Item("a", image_bytes(), "dog"), Item("b", image_bytes(seed=1), "cat")], tmp_path / "a.lmdb"
     ).path
-    images = LMDBImageFolder(path)
+    images = LMDBImageFolder(root=path)
+    assert list(images.samples) == images.imgs[:] == [("a", 1), ("b", 0)]
     assert (images.class_to_idx, images.targets.tolist()) == ({"cat": 0, "dog": 1}, [1, 0])
     assert (images[1][0].mode, images[1][0].tobytes(), images[1][1]) == ("RGB", picture(seed=1).tobytes(), 0)
     pixels, labels = next(iter(ClipLoader(LMDBImageFolder(path, np.array, lambda label: label + 5), 2)))

@@ -89,7 +89,7 @@ def test_wrong_offsets_are_refused(robot):
             Windows(1, offsets=offsets)
     with pytest.raises(InputError, match="offsets or pick"):
         Windows(1, offsets=OFFSETS, pick=lambda *_: [0])
-    with pytest.raises(InputError, match=r"names 'wirst', but samples have only \['top'"):
+    with pytest.raises(InputError, match=r"names 'wirst', but windows apply only to \['top'"):
         LMDBVideoDataset(robot, frames=Windows(1, offsets={"wirst": [0]}), **OPTIONS)
     with pytest.raises(InputError, match="adds 'state_is_pad'"):
         LMDBVideoDataset(robot, frames=Windows(1, offsets={"state": [0]}), fields=["state", "state_is_pad"])

@@ -1,18 +1,22 @@
 """What decides a sample's random choices and its stand-in, and which entries it may have."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from random import random as imported_random
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset
+from numpy.random import rand as imported_rand
+from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset, default_collate
 
 from lmdbvid import (
     Audio,
     Buckets,
     BucketSampler,
     ClipLoader,
+    Crop,
     EpochSampler,
     InputError,
     Item,
@@ -23,7 +27,7 @@ from lmdbvid import (
     Windows,
     pack,
 )
-from lmdbvid.training.dataset.transforms.torch_random import seeded_torch
+from lmdbvid.training.generators import seeded
 from tools.support.media import encode, image_bytes
 
 PAIR = ["picture", "mask"]
@@ -92,32 +96,154 @@ def every_kind_of_draw():
 
 
 def test_any_thread_draws_as_after_manual_seed_and_leaves_the_global_generator():
-    def seeded():
-        with seeded_torch(5):
+    def drawn():
+        with seeded(5):
             return every_kind_of_draw()
 
     torch.manual_seed(5)
     expected, state = every_kind_of_draw(), torch.get_rng_state()
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(seeded).result() == seeded() == expected
+        assert pool.submit(drawn).result() == drawn() == expected
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_a_transform_that_seeds_torch_works_or_is_told(pairs):
+@pytest.mark.parametrize("loader", [stock, threaded])
+def test_a_transform_may_seed_save_and_restore_the_generators(loader, pairs):
     def twice(_, rng):
-        seed = int(rng.integers(1 << 30))
-        return torch.stack([torch.manual_seed(seed) and torch.rand(()) for _ in range(2)])
+        seed, draws = int(rng.integers(1 << 30)), []
+        for _ in range(2):
+            torch.manual_seed(seed), random.seed(seed), np.random.seed(seed)
+            with torch.random.fork_rng(devices=[]):
+                draws.append(any_draws())
+        return torch.stack(draws)
 
-    dataset = LMDBVideoDataset(pairs, transform=twice)
-    assert torch.equal(*column(stock(dataset), "video").T)
-    with pytest.warns(UserWarning, match="manual_seed"), ThreadPoolExecutor(1) as pool:
-        pool.submit(list, stock(dataset)).result()
+    first, second = column(loader(LMDBVideoDataset(pairs, transform=twice)), "video").unbind(1)
+    assert torch.equal(first, second)
+    assert len(first.unique()) == first.numel()
 
 
-@pytest.mark.parametrize("module", [random, np.random])
-def test_draws_that_streams_cannot_share_are_reported(module, pairs):
-    with pytest.warns(UserWarning, match="each stream is augmented differently"):
-        LMDBVideoDataset(pairs, streams=PAIR, transform=lambda _: module.random())[0]
+def any_draws(*_):
+    """From each global generator, also through names that were imported before any loader began."""
+    drawn = [random.random(), random.gauss(), imported_random(), np.random.normal(), imported_rand()]
+    return torch.tensor([*drawn, torch.rand(())], dtype=torch.float64)
+
+
+@pytest.mark.parametrize("loader", [DataLoader, stock, threaded])
+def test_every_global_generator_draws_alike_for_every_stream(loader, pairs):
+    batches = list(loader(LMDBVideoDataset(pairs, streams=PAIR, transform=any_draws)))
+    assert torch.equal(column(batches, "picture"), column(batches, "mask"))
+    assert len(column(batches, "mask").unique()) == 12 * 6
+
+
+def random_box(video, rng):
+    return Crop((random.randrange(9), np.random.randint(9), 8, 8))
+
+
+def with_draws(sample, rng):
+    return sample | {"drawn": any_draws() + rng.random()}
+
+
+def test_all_of_a_samples_code_follows_its_seeds_under_any_loader(pairs):
+    dataset = LMDBVideoDataset(pairs, crop=random_box, transform=any_draws, sample_transform=with_draws)
+    states = random.getstate(), np.random.get_state()[1].tolist()
+    loaders = [stock(dataset), stock(dataset, num_workers=2), threaded(dataset)]
+    loaders += [
+        ClipLoader(dataset, 5, shuffle=True, workers=3, multiprocessing_context=how)
+        for how in ("fork", "spawn")
+    ]
+    first, *others = [
+        [column(batches, name) for name in ("crop", "video", "drawn")] for batches in map(list, loaders)
+    ]
+    assert len(torch.cat(first[1:]).unique()) == 2 * 12 * 6
+    for other in others:
+        assert all(map(torch.equal, other, first))
+    assert states == (random.getstate(), np.random.get_state()[1].tolist())
+
+
+class Drawing(Subset):
+    __getitems__ = None
+
+    def __getitem__(self, index):
+        return {"before": any_draws(), **super().__getitem__(index), "after": any_draws()}
+
+
+def drawing_collate(samples):
+    return default_collate(samples) | {"batch": any_draws()[None]}
+
+
+@pytest.mark.parametrize("kind", ["threads", "helper", "stock"])
+def test_wrappers_and_collate_functions_resume_exactly(kind, pairs):
+    dataset = Drawing(LMDBVideoDataset(pairs), range(12))
+
+    def drawn(position):
+        sampler = EpochSampler(dataset)
+        sampler.load_state_dict({"epoch": 1, "position": position, "seed": 0, "size": 12})
+        options = {"sampler": sampler, "collate_fn": drawing_collate}
+        if kind == "stock":
+            batches = list(DataLoader(dataset, 2, num_workers=2, **options))
+        else:
+            batches = list(ClipLoader(dataset, 2, workers=3, processes=int(kind == "helper"), **options))
+        return torch.cat([batch[name] for batch in batches for name in ("before", "after", "batch")])
+
+    unbroken = drawn(0)
+    assert len(unbroken.unique()) == unbroken.numel()
+    assert torch.equal(drawn(6), unbroken[15:])
+
+
+def test_transforms_that_draw_run_side_by_side(pairs):
+    both_are_inside = threading.Barrier(2, timeout=60)
+
+    def meeting(clip):
+        before = any_draws()
+        both_are_inside.wait()
+        return before
+
+    with ClipLoader(
+        LMDBVideoDataset(pairs, transform=meeting), 2, sampler=range(12), workers=2, processes=0
+    ) as loader:
+        assert len(column(loader, "video")) == 12
+
+
+class Twice:
+    def __init__(self, inner, place):
+        self.inner, self.place = inner, place
+
+    def __len__(self):
+        return 2 * len(self.inner)
+
+    def __getitem__(self, index):
+        return self.inner[self.place(index)]
+
+
+REPEATING = {
+    "concatenated": lambda make: ConcatDataset([dataset := make(), dataset]),
+    "made twice": lambda make: ConcatDataset([make(), make()]),
+    "subset": lambda make: Subset(make(), [*range(12), *range(12)]),
+    "overlapping": lambda make: ConcatDataset(
+        [Subset(dataset := make(), range(12)), Subset(dataset, [*range(12)])]
+    ),
+    "modulo": lambda make: Twice(make(), lambda index: index % 12),
+    "halved": lambda make: Twice(make(), lambda index: index // 2),
+}
+
+
+@pytest.mark.parametrize("kind", REPEATING)
+def test_a_repeat_through_a_wrapper_is_drawn_afresh(kind, pairs):
+    dataset = REPEATING[kind](lambda: cropped(pairs))
+    drawn = column(threaded(dataset), "video")
+    assert len(drawn.unique()) == 48
+    assert torch.equal(column(stock(dataset), "video"), drawn)
+    assert torch.equal(column(stock(dataset, num_workers=2), "video"), drawn)
+
+
+def test_a_wrapper_that_repeats_nothing_changes_no_sample(pairs):
+    dataset = cropped(pairs)
+    folds = ConcatDataset([Subset(dataset, [7, 1, 11, 3]), Subset(dataset, [0, 2, 4, 5, 6, 8, 9, 10])])
+    found = [
+        {int(i): v.tolist() for b in threaded(one) for i, v in zip(b["index"], b["video"], strict=True)}
+        for one in (dataset, folds)
+    ]
+    assert found[0] == found[1]
 
 
 class Together:
@@ -192,8 +318,8 @@ def test_a_stand_in_fits_its_batch(damaged, tmp_path):
 @pytest.mark.parametrize(
     ("names", "options"),
     [
-        (["crop", "flip", "timestamps", "frame_indices"], {}),
-        (["start", "is_pad"], {"frames": Windows(1)}),
+        (["crop", "flip", "timestamps", "frame_indices", "is_pad"], {}),
+        (["start"], {"frames": Windows(1)}),
         (["audio", "has_audio"], {"audio": Audio(seconds=0.1)}),
     ],
 )

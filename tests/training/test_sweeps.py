@@ -11,6 +11,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Windows, annotate, pack
 from lmdbvid.media.decode import cursor
+from lmdbvid.training.dataset.wrappers import Parts
 from lmdbvid.training.loader.sweeps import SweepFinder
 from tools.support.media import encode, plain_decode
 
@@ -51,9 +52,9 @@ def noted_work(monkeypatch):
     """Like `sent`, but by thread, so that it can travel with the samples."""
     targets = cursor._targets
 
-    def noting_targets(wanted, canvas):
+    def noting_targets(wanted):
         _work.converted.extend(wanted.values())
-        return targets(wanted, canvas)
+        return targets(wanted)
 
     def noting(decode):
         def noting_decode(self, feeds, canvas):
@@ -196,7 +197,7 @@ def test_what_shares_nothing_is_read_side_by_side(frames, order, shuffle, made):
 def test_indices_that_only_a_subclass_understands(made):
     dataset = windows(made)
     for wrapped in (dataset, Subset(dataset, [0]), ConcatDataset([dataset]), Subset(dataset, ["x"] * 999)):
-        finder = SweepFinder(wrapped)
+        finder = SweepFinder(Parts(wrapped))
         assert not any(finder.carries_on(index) for index in (500, 501))
 
 

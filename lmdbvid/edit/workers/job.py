@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from lmdbvid.edit.stamps import content_digest
 from lmdbvid.errors import MediaError, PackError
-from lmdbvid.format.blob import PagedArray, StoredArray
-from lmdbvid.format.schema import CONTAINER_CROP, RAW, Flag, Stamp, dumps
+from lmdbvid.format.schema import CONTAINER_CROP, RAGGED, RAW, Flag, Stamp, dumps
 from lmdbvid.format.spool import Spool, store_array, store_rows
 from lmdbvid.format.writer import MediaColumns
 from lmdbvid.media.audio.track import AudioTrack
@@ -23,8 +22,8 @@ from lmdbvid.media.ingest.playback import NoVideoError
 from lmdbvid.media.ingest.timeline import timeline_of
 from lmdbvid.media.matching import note_mismatches, seconds_of
 from lmdbvid.media.repack import copy_sound, repack_tracks
-from lmdbvid.media.track import Notes, Track, TrackReader, add_notes
-from lmdbvid.packs.item import ItemRecord, StoredItem, media_hash
+from lmdbvid.media.track import Notes, Track, TrackReader, add_notes, set_source_size
+from lmdbvid.packs.item import START, ArrayEntry, ItemRecord, StoredItem, media_hash
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.table import item_at
 from lmdbvid.sources.item import CheckedItem, StoredCopy
@@ -91,6 +90,7 @@ def _ingest_item(item: CheckedItem, settings: Settings, spool: Spool) -> dict[st
     ingester = Ingester(spool, settings)
     tracks = _ingest_streams(item, ingester, settings)
     _restore_rates(item, tracks, spool)
+    _restore_sizes(item, tracks)
     note_mismatches(list(tracks.values()))
     add_notes(next(iter(tracks.values()), ingester.sound), item.notes)
     num_frames = next(iter(tracks.values()))["frames"] if tracks else 0
@@ -114,13 +114,21 @@ def _restore_rates(item: CheckedItem, tracks: dict[str, Track], spool: Spool) ->
                 tracks[name]["fps"] = known.fps
 
 
+def _restore_sizes(item: CheckedItem, tracks: dict[str, Track]) -> None:
+    for name, known in item.known_sizes.items():
+        track = tracks.get(name)
+        if track and track.get("source_size", [track["height"], track["width"]]) == known.size:
+            set_source_size(track, known.source_size)
+
+
 def _notes_and_features(record: Mapping[str, Any]) -> tuple[Notes, list[str]]:
     """Those of all tracks of an item."""
     notes = Counter[str]()
     for track in [*record["streams"].values(), record["audio"] or {}]:
         notes.update(track.get("notes", {}))
     fields = {field for track in record["streams"].values() for field in track}
-    return dict(notes), [feature for feature in (CONTAINER_CROP, RAW) if feature in fields]
+    ragged = [f"{RAGGED}:{name}" for name, entry in record["arrays"].items() if "starts" in entry]
+    return dict(notes), [feature for feature in (CONTAINER_CROP, RAW) if feature in fields] + ragged
 
 
 def _ingest_streams(item: CheckedItem, ingester: Ingester, settings: Settings) -> dict[str, Track]:
@@ -150,9 +158,24 @@ def _store_arrays(
     for name, given in item.arrays.items():
         if len(given) not in (source_frames, num_frames):
             raise MediaError(f"it has {source_frames} frames, but its array {name!r} has {len(given)} rows")
-        array = given if len(given) == num_frames else given[is_kept]
-        stored[name] = {"dtype": array.dtype.str, "shape": array.shape[1:], "data": store_array(spool, array)}
+        kept = (
+            np.arange(num_frames) if is_kept is None or len(given) == num_frames else np.flatnonzero(is_kept)
+        )
+        if isinstance(given, list):
+            stored[name] = _store_ragged([given[frame] for frame in kept], spool)
+        else:
+            stored[name] = _store_array(given if len(given) == num_frames else given[kept], spool)
     return stored
+
+
+def _store_array(array: NDArray[Any], spool: Spool) -> ArrayEntry:
+    return ArrayEntry(dtype=array.dtype.str, shape=list(array.shape[1:]), data=store_array(spool, array))
+
+
+def _store_ragged(by_frame: list[NDArray[Any]], spool: Spool) -> ArrayEntry:
+    entry = _store_array(np.concatenate(by_frame), spool)
+    entry["starts"] = store_array(spool, np.cumsum([0, *map(len, by_frame)]).astype(START))
+    return entry
 
 
 def _video_columns(tracks: list[Track], sound: AudioTrack | None) -> MediaColumns:
@@ -217,8 +240,7 @@ def _repack(stored: StoredItem, settings: Settings, spool: Spool) -> dict[str, A
     sound = copy_sound(old["audio"], stored.blob, spool) if old["audio"] and settings.audio else None
     _note_new_mismatches(list(tracks.values()))
     arrays = {
-        name: entry | {"data": _copy_array(stored.array(name), _kept_frames(stored, tracks, spool), spool)}
-        for name, entry in old["arrays"].items()
+        name: _copy_array(stored, name, _kept_frames(stored, tracks, spool), spool) for name in old["arrays"]
     }
     return {**old, "streams": tracks, "audio": sound, "arrays": arrays}
 
@@ -238,6 +260,9 @@ def _kept_frames(stored: StoredItem, tracks: dict[str, Track], spool: Spool) -> 
     return np.searchsorted(old.frame_ticks, new.frame_ticks)
 
 
-def _copy_array(array: PagedArray, rows: NDArray[np.int64], spool: Spool) -> StoredArray:
-    """A page at a time."""
-    return store_rows(spool, len(rows), lambda page: array.take(rows[page]))
+def _copy_array(stored: StoredItem, name: str, frames: NDArray[np.int64], spool: Spool) -> ArrayEntry:
+    entry, array = stored.record["arrays"][name].copy(), stored.array(name)
+    if "starts" in entry:
+        return _store_ragged(list(stored.array_rows(name, frames)), spool)
+    entry["data"] = store_rows(spool, len(frames), lambda page: array.take(frames[page]))  # a page at a time
+    return entry

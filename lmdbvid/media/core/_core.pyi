@@ -47,9 +47,12 @@ def paint(
 
 def decoder(name: str, pixel_format: str, options: str, tag: int, extradata: bytes, /) -> Decoder: ...
 def decode(
-    decoder: Decoder, feeds: list[Any], painters: list[Painter], painter_stride: int, out: Any, /
+    decoder: Decoder, feeds: list[Any], outputs: list[tuple[Painter, Any]], /
 ) -> list[tuple[int, bool, bool]] | None:
-    """Carry out each Feed, and return its Progress. None if a frame did not suit the painters."""
+    """Carry out each Feed, and return its Progress. None if a frame did not suit its painter.
+
+    Here a target is (packet, the number of an output, the frame's position in that output's buffer).
+    """
 
 def hold_only(decoder: Decoder, packets: list[int], /) -> list[int]:
     """Let go of all other frames, and return which of these it holds."""

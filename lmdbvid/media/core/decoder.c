@@ -116,10 +116,11 @@ static int compare_to_target(const void *number, const void *target) {
     return (a > b) - (a < b);
 }
 
-// Paints the frame if the run is waiting for it. False if it cannot.
-static bool deliver(const Decoder *decoder, const AVFrame *frame, Run *run, const Canvas *canvas, size_t *waiting) {
+// Paints the frame wherever the run is waiting for it. False if it cannot.
+static bool deliver(const Decoder *decoder, const AVFrame *frame, Run *run, size_t *waiting) {
     Target *target = bsearch(&frame->pts, run->targets, run->num_targets, sizeof(Target), compare_to_target);
     if (!target || target->done) return true;
+    while (target > run->targets && target[-1].number == frame->pts) target--;
     Picture picture = {
         .planes = {frame->data[0], frame->data[1], frame->data[2]},
         .strides = {frame->linesize[0], frame->linesize[1], frame->linesize[2]},
@@ -127,15 +128,14 @@ static bool deliver(const Decoder *decoder, const AVFrame *frame, Run *run, cons
         .range = frame->color_range,
         .interlaced = frame->flags & AV_FRAME_FLAG_INTERLACED,
     };
-    for (size_t i = 0; i < canvas->num_painters; i++) {
-        const Layout *layout = painter_layout(canvas->painters[i]);
+    for (; target < run->targets + run->num_targets && target->number == frame->pts; target++) {
+        const Layout *layout = painter_layout(target->painter);
         bool as_expected =
             frame->format == decoder->pixel_format && frame->height == layout->height && frame->width == layout->width;
-        uint8_t *out = canvas->pixels + target->offset + i * canvas->painter_stride;
-        if (!as_expected || !paint(canvas->painters[i], &picture, out)) return false;
+        if (!as_expected || !paint(target->painter, &picture, target->pixels)) return false;
+        target->done = true;
+        --*waiting;
     }
-    target->done = true;
-    --*waiting;
     return true;
 }
 
@@ -149,7 +149,7 @@ static void send(Decoder *decoder, const Packet *packet) {
     ffmpeg.avcodec_send_packet(decoder->context, decoder->packet);
 }
 
-Outcome decoder_run(Decoder *decoder, Run *run, const Canvas *canvas) {
+Outcome decoder_run(Decoder *decoder, Run *run) {
     if (run->start == REOPEN || !decoder->context) {
         if (!reopen(decoder)) return UNSUITABLE;
     } else if (run->start == FLUSH) {
@@ -158,13 +158,13 @@ Outcome decoder_run(Decoder *decoder, Run *run, const Canvas *canvas) {
     }
     size_t waiting = run->num_targets;
     for (size_t i = 0; i < decoder->num_held; i++) {
-        if (!deliver(decoder, decoder->held[i], run, canvas, &waiting)) return UNSUITABLE;
+        if (!deliver(decoder, decoder->held[i], run, &waiting)) return UNSUITABLE;
     }
     while (waiting) {
         AVFrame *frame = decoder->frame;
         if (ffmpeg.avcodec_receive_frame(decoder->context, frame) >= 0) {
             frame->pts = frame->pts < decoder->numbering ? -1 : frame->pts - decoder->numbering;
-            bool suitable = deliver(decoder, frame, run, canvas, &waiting);
+            bool suitable = deliver(decoder, frame, run, &waiting);
             if (contains(run->keep, run->num_keep, frame->pts)) hold(decoder, frame);
             ffmpeg.av_frame_unref(frame);
             if (!suitable) return UNSUITABLE;

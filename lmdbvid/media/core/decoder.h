@@ -13,8 +13,9 @@ typedef struct {
 } Packet;
 
 typedef struct {
-    int64_t number;
-    size_t offset;  // in the canvas, for the first painter
+    int64_t number;  // several targets may want one frame
+    Painter *painter;
+    uint8_t *pixels;
     bool done;
 } Target;
 
@@ -30,12 +31,6 @@ typedef struct {
     bool drained;  // and whether the decoder was then told that no more would come
 } Run;
 
-typedef struct {
-    uint8_t *pixels;
-    Painter **painters;
-    size_t num_painters, painter_stride;
-} Canvas;
-
 typedef enum { DECODED, UNSUITABLE } Outcome;
 
 typedef struct Decoder Decoder;
@@ -46,8 +41,8 @@ Decoder *decoder_new(const char *name, const char *pixel_format, const char *opt
 void decoder_free(Decoder *decoder);
 
 // Stops as soon as all targets are done. UNSUITABLE if the decoder does not open, or a frame is not one
-// that the painters take.
-Outcome decoder_run(Decoder *decoder, Run *run, const Canvas *canvas);
+// that its painter takes.
+Outcome decoder_run(Decoder *decoder, Run *run);
 
 // Lets go of the held frames, except for these.
 void decoder_hold_only(Decoder *decoder, const int64_t *numbers, size_t count);

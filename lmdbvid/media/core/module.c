@@ -183,20 +183,38 @@ static bool parse_packets(ParsedRun *parsed, PyObject *data, PyObject *numbers, 
     return !PyErr_Occurred();
 }
 
-static bool parse_targets(Run *run, PyObject *targets, Py_ssize_t last_offset) {
+// Frames that lie one after the other in a buffer, and their painter.
+typedef struct {
+    Painter *painter;
+    Py_buffer buffer;
+} Output;
+
+typedef struct {
+    Output *outputs;
+    size_t count;
+} Canvas;
+
+static bool parse_targets(Run *run, PyObject *targets, const Canvas *canvas) {
     run->num_targets = (size_t)PyList_Size(targets);
     if (!(run->targets = allocate(run->num_targets, sizeof(Target)))) return false;
     for (size_t i = 0; i < run->num_targets; i++) {
         long long number;
-        Py_ssize_t offset;
-        if (!PyArg_ParseTuple(PyList_GetItem(targets, (Py_ssize_t)i), "Ln", &number, &offset)) return false;
-        if (offset < 0 || offset > last_offset) return value_error("a target lies outside the buffer") != NULL;
-        run->targets[i] = (Target){number, (size_t)offset, false};
+        Py_ssize_t which, position;
+        if (!PyArg_ParseTuple(PyList_GetItem(targets, (Py_ssize_t)i), "Lnn", &number, &which, &position)) return false;
+        if ((size_t)which >= canvas->count) return value_error("a target has no output") != NULL;
+        if (i && number < run->targets[i - 1].number) return value_error("the targets are not sorted") != NULL;
+        const Output *output = &canvas->outputs[which];
+        size_t frame_bytes = painter_out_bytes(output->painter);
+        if ((size_t)position >= (size_t)output->buffer.len / frame_bytes) {
+            return value_error("a target lies outside the buffer") != NULL;
+        }
+        uint8_t *pixels = (uint8_t *)output->buffer.buf + (size_t)position * frame_bytes;
+        run->targets[i] = (Target){number, output->painter, pixels, false};
     }
     return true;
 }
 
-static bool parse_run(ParsedRun *parsed, PyObject *tuple, Py_ssize_t last_offset) {
+static bool parse_run(ParsedRun *parsed, PyObject *tuple, const Canvas *canvas) {
     PyObject *data, *numbers, *flags, *targets, *keep;
     PyTypeObject *list = &PyList_Type;
     int start;
@@ -207,7 +225,7 @@ static bool parse_run(ParsedRun *parsed, PyObject *tuple, Py_ssize_t last_offset
     parsed->run.start = (Start)start;
     parsed->run.keep = parse_numbers(keep, &parsed->run.num_keep);
     return !PyErr_Occurred() && parse_packets(parsed, data, numbers, flags) &&
-           parse_targets(&parsed->run, targets, last_offset);
+           parse_targets(&parsed->run, targets, canvas);
 }
 
 static void release_run(ParsedRun *parsed) {
@@ -218,17 +236,21 @@ static void release_run(ParsedRun *parsed) {
     PyMem_Free(parsed->run.keep);
 }
 
-// Returns the highest offset that a target may have; it is negative if none fits.
-static Py_ssize_t parse_painters(Canvas *canvas, PyObject *painters, Py_ssize_t out_bytes) {
-    Py_ssize_t last_offset = out_bytes;
-    canvas->num_painters = (size_t)PyList_Size(painters);
-    canvas->painters = allocate(canvas->num_painters, sizeof(Painter *));
-    for (size_t i = 0; canvas->painters && i < canvas->num_painters; i++) {
-        if (!(canvas->painters[i] = PyCapsule_GetPointer(PyList_GetItem(painters, (Py_ssize_t)i), PAINTER))) break;
-        Py_ssize_t room = out_bytes - (Py_ssize_t)(i * canvas->painter_stride + painter_out_bytes(canvas->painters[i]));
-        if (room < last_offset) last_offset = room;
+static void parse_canvas(Canvas *canvas, PyObject *outputs) {
+    size_t count = (size_t)PyList_Size(outputs);
+    canvas->outputs = allocate(count, sizeof(Output));
+    for (size_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        Output *output = &canvas->outputs[i];
+        PyObject *capsule;
+        if (!PyArg_ParseTuple(PyList_GetItem(outputs, (Py_ssize_t)i), "Ow*", &capsule, &output->buffer)) return;
+        canvas->count++;
+        output->painter = PyCapsule_GetPointer(capsule, PAINTER);
     }
-    return last_offset;
+}
+
+static void release_canvas(Canvas *canvas) {
+    for (size_t i = 0; i < canvas->count; i++) PyBuffer_Release(&canvas->outputs[i].buffer);
+    PyMem_Free(canvas->outputs);
 }
 
 static PyObject *results_of(const ParsedRun *runs, size_t count) {
@@ -245,33 +267,27 @@ static PyObject *results_of(const ParsedRun *runs, size_t count) {
 }
 
 static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *capsule, *list, *painters, *result = NULL;
-    Py_ssize_t painter_stride;
-    Py_buffer out;
-    if (!PyArg_ParseTuple(arguments, "OO!O!nw*", &capsule, &PyList_Type, &list, &PyList_Type, &painters,
-                          &painter_stride, &out)) {
-        return NULL;
-    }
+    PyObject *capsule, *list, *outputs, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO!O!", &capsule, &PyList_Type, &list, &PyList_Type, &outputs)) return NULL;
     Decoder *decoder = PyCapsule_GetPointer(capsule, DECODER);
-    Canvas canvas = {.pixels = out.buf, .painter_stride = (size_t)painter_stride};
-    if (painter_stride < 0 || painter_stride > out.len) value_error("the painters lie outside the buffer");
-    Py_ssize_t last_offset = PyErr_Occurred() ? -1 : parse_painters(&canvas, painters, out.len);
+    if (!decoder) return NULL;
+    Canvas canvas = {0};
+    parse_canvas(&canvas, outputs);
     size_t count = (size_t)PyList_Size(list);
     ParsedRun *runs = allocate(count, sizeof *runs);
     for (size_t i = 0; i < count && !PyErr_Occurred(); i++) {
-        parse_run(&runs[i], PyList_GetItem(list, (Py_ssize_t)i), last_offset);
+        parse_run(&runs[i], PyList_GetItem(list, (Py_ssize_t)i), &canvas);
     }
     if (!PyErr_Occurred()) {
         Outcome outcome = DECODED;
         Py_BEGIN_ALLOW_THREADS
-        for (size_t i = 0; i < count && outcome == DECODED; i++) outcome = decoder_run(decoder, &runs[i].run, &canvas);
+        for (size_t i = 0; i < count && outcome == DECODED; i++) outcome = decoder_run(decoder, &runs[i].run);
         Py_END_ALLOW_THREADS
         result = outcome == DECODED ? results_of(runs, count) : Py_NewRef(Py_None);
     }
     for (size_t i = 0; runs && i < count; i++) release_run(&runs[i]);
     PyMem_Free(runs);
-    PyMem_Free(canvas.painters);
-    PyBuffer_Release(&out);
+    release_canvas(&canvas);
     return result;
 }
 

@@ -1,48 +1,69 @@
-"""The caller's buffer, and where in it each frame belongs."""
+"""The caller's buffers, and where in them each frame belongs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.media.pixels.convert import Converter, Picture
+from lmdbvid.media.pixels.convert import Picture
 from lmdbvid.media.pixels.spec import FrameSpec
-from lmdbvid.media.track import TrackReader
 
-from .plan import Plan
-
-
-def converters_for(reader: TrackReader, specs: Sequence[FrameSpec]) -> list[Converter]:
-    return [Converter(reader.track, spec) for spec in specs]
+Place = tuple[int, int]  # the number of an output, and a position among its frames
 
 
-class Canvas:
-    """`out` is C-contiguous, and shaped (clips, specs, T, H, W, 3). A frame is painted at its first place."""
+class Output(NamedTuple):
+    """One clip to make of a track."""
 
-    def __init__(self, plan: Plan, specs: Sequence[FrameSpec], out: NDArray[np.uint8]) -> None:
-        self.out, self.specs, self.converters = out, tuple(specs), converters_for(plan.reader, specs)
-        self.frame_bytes = out[0, 0, 0].nbytes
-        self.spec_bytes = self.frame_bytes * out.shape[2]  # from one spec's pixels to the next one's
-        self._clip_bytes = self.spec_bytes * len(specs)
-        self.offsets: dict[int, int] = {}  # in bytes, by frame
-        self._repeats: list[tuple[int, int]] = []  # (frame, offset) of its further places
-        for clip, frames in enumerate(plan.clips):
-            for position, frame in enumerate(frames):
-                offset = clip * self._clip_bytes + position * self.frame_bytes
-                if self.offsets.setdefault(frame, offset) != offset:
-                    self._repeats.append((frame, offset))
+    frames: Sequence[int]  # of the whole track, in any order and with repeats
+    spec: FrameSpec
+    pixels: NDArray[Any]  # to fill: C-contiguous, and shaped (T, H, W, C)
+    spec_is_for: tuple[int, int] | None = None  # for a raw track, the (height, width) of its picture
 
-    def at(self, offset: int) -> NDArray[np.uint8]:
-        """The pixels of one frame, shaped (specs, H, W, 3)."""
-        clip, within_clip = divmod(offset, self._clip_bytes)
-        return self.out[clip, :, within_clip // self.frame_bytes]
 
-    def paint(self, picture: Picture, offset: int) -> None:
-        for converter, pixels in zip(self.converters, self.at(offset), strict=True):
-            converter.write(picture, pixels)
+class Writer(Protocol):
+    def write(self, picture: Picture, out: NDArray[Any]) -> None: ...
+
+
+W = TypeVar("W", bound=Writer)
+
+
+class Canvas(Generic[W]):
+    """Of the places that get a frame by the same spec, the first is painted, and the others are copies."""
+
+    def __init__(self, outputs: Sequence[Output], new_writer: Callable[[Output], W]) -> None:
+        self.outputs = outputs
+        self.writers: list[W] = []  # by output
+        self.places: dict[int, list[Place]] = {}  # by frame, those to paint
+        self._repeats: list[tuple[Place, Place]] = []  # each with the place that it copies
+        alike: dict[Hashable, tuple[W, dict[int, Place]]] = {}
+        for number, output in enumerate(outputs):
+            kind = (output.spec, output.pixels.itemsize, output.spec_is_for)
+            if kind not in alike:
+                alike[kind] = new_writer(output), {}
+            writer, painted = alike[kind]
+            self.writers.append(writer)
+            for position, frame in enumerate(output.frames):
+                if frame in painted:
+                    self._repeats.append(((number, position), painted[frame]))
+                else:
+                    painted[frame] = place = (number, position)
+                    self.places.setdefault(frame, []).append(place)
+
+    @property
+    def specs(self) -> set[FrameSpec]:
+        return {output.spec for output in self.outputs}
+
+    def pixels_of(self, frame: int) -> dict[FrameSpec, NDArray[Any]]:
+        """Where it is painted."""
+        outputs = self.outputs
+        return {outputs[number].spec: outputs[number].pixels[at] for number, at in self.places[frame]}
+
+    def paint(self, picture: Picture, frame: int) -> None:
+        for number, position in self.places[frame]:
+            self.writers[number].write(picture, self.outputs[number].pixels[position])
 
     def fill_repeats(self) -> None:
-        for frame, offset in self._repeats:
-            self.at(offset)[...] = self.at(self.offsets[frame])
+        for (number, position), (first_number, first_position) in self._repeats:
+            self.outputs[number].pixels[position] = self.outputs[first_number].pixels[first_position]

@@ -12,6 +12,7 @@ import numpy as np
 from av.codec.context import Flags
 
 from lmdbvid.media import core
+from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.pixels.painter import MATRICES, layout_of, noisy_frame, paint
 from lmdbvid.media.track import KEYFRAME, MAX_PIXELS, Codec
 
@@ -26,24 +27,36 @@ class CompiledDecoder(Decoder):
         super().__init__(codec)
         self._native = _open(codec)
 
-    def decode(self, feeds: list[Feed], canvas: Canvas) -> list[Progress] | None:
-        painters = _painters(self.codec, canvas)
-        results = core.native.decode(self._native, feeds, painters, canvas.spec_bytes, canvas.out)
+    def decode(self, feeds: list[Feed], canvas: Canvas[Converter]) -> list[Progress] | None:
+        painters, places = _painters(self.codec, canvas), canvas.places
+        outputs = [(painter, output.pixels) for painter, output in zip(painters, canvas.outputs, strict=True)]
+        placed = [
+            (
+                start,
+                data,
+                packets,
+                flags,
+                [(p, n, at) for p, frame in targets for n, at in places[frame]],
+                keep,
+            )
+            for start, data, packets, flags, targets, keep in feeds
+        ]
+        results = core.native.decode(self._native, placed, outputs)
         return None if results is None else [Progress(*result) for result in results]
 
     def hold_only(self, packets: list[int]) -> list[int]:
         return core.native.hold_only(self._native, packets)
 
 
-def suits(codec: Codec, canvas: Canvas) -> bool:
+def suits(codec: Codec, canvas: Canvas[Converter]) -> bool:
     """Whether the core can be expected to decode and paint all of it."""
     if not loop_works() or codec["side_data"] or codec["color"][0] not in MATRICES:
         return False
-    return len(_painters(codec, canvas)) == len(canvas.converters)
+    return len(_painters(codec, canvas)) == len(canvas.writers)
 
 
-def _painters(codec: Codec, canvas: Canvas) -> list[core.native.Painter]:
-    painters = (converter.whole_painter(codec["pixel_format"]) for converter in canvas.converters)
+def _painters(codec: Codec, canvas: Canvas[Converter]) -> list[core.native.Painter]:
+    painters = (converter.whole_painter(codec["pixel_format"]) for converter in canvas.writers)
     return [painter for painter in painters if painter]
 
 
@@ -102,8 +115,8 @@ def _passes_self_test() -> bool:
     painter = core.native.painter((side, side), layout, (0, 0, side, side), (side, side), 0, 0)
     assert painter
     expected, found = np.zeros((2, side, side, 3), np.uint8)
-    feed = Feed(Start.REOPEN, data, [number], [KEYFRAME], [(number, 0)], [])
-    results = core.native.decode(_open(codec), [feed], [painter], 0, found)
+    feeds = [(Start.REOPEN, data, [number], [KEYFRAME], [(number, 0, 0)], list[int]())]
+    results = core.native.decode(_open(codec), feeds, [(painter, found)])
     return bool(results) and paint(painter, frame, expected) and np.array_equal(found, expected)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.format.blob import ByteRange
+from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import TrackReader, byte_span
 
@@ -62,14 +63,15 @@ class Cursor:
         self._decoded_frame_bytes = 0
         self._position: _Position | None = None
         self._held: list[int] = []  # the packets whose frames the decoder holds
-        self._specs: tuple[FrameSpec, ...] = ()
-        self._pixels: dict[int, NDArray[np.uint8]] = {}  # by frame, as `_specs` made them
+        self._specs: set[FrameSpec] = set()  # of the last read
+        self._pixels: dict[int, dict[FrameSpec, NDArray[np.uint8]]] = {}  # by frame
 
     @property
     def bytes(self) -> int:
         """Roughly what it keeps alive."""
         frames = _USUAL_REFERENCE_FRAMES + len(self._held) if self.decoder else 0
-        return frames * self._decoded_frame_bytes + sum(pixels.nbytes for pixels in self._pixels.values())
+        kept_bytes = sum(pixels.nbytes for by_spec in self._pixels.values() for pixels in by_spec.values())
+        return frames * self._decoded_frame_bytes + kept_bytes
 
     def move_to(self, reader: TrackReader, first_frame: int) -> None:
         """Begin a read. What was kept stays only if this goes forwards in the same track."""
@@ -85,34 +87,45 @@ class Cursor:
     def end_sweep(self) -> None:
         if self.decoder and self._held:
             self.decoder.hold_only([])
-        self.in_sweep, self._position, self._held, self._specs, self._pixels = False, None, [], (), {}
+        self.in_sweep, self._position, self._held, self._specs, self._pixels = False, None, [], set(), {}
 
-    def copy_kept_pixels(self, frames: list[int], canvas: Canvas) -> list[int]:
+    def copy_kept_pixels(self, frames: list[int], canvas: Canvas[Converter]) -> list[int]:
         """Returns the frames that are left to decode."""
-        if canvas.specs != self._specs:
+        if not self._pixels or canvas.specs != self._specs:
             return frames
+        copied = set()
         for frame in self._pixels.keys() & frames:
-            canvas.at(canvas.offsets[frame])[...] = self._pixels[frame]
-        return [frame for frame in frames if frame not in self._pixels]
+            kept, wanted = self._pixels[frame], canvas.pixels_of(frame)
+            if wanted.keys() <= kept.keys():  # views with frames of their own have different ones
+                copied.add(frame)
+                for spec, pixels in wanted.items():
+                    pixels[...] = kept[spec]
+        return [frame for frame in frames if frame not in copied]
 
-    def keep_pixels(self, frames: list[int], canvas: Canvas) -> None:
+    def keep_pixels(self, frames: list[int], canvas: Canvas[Converter]) -> None:
         """For the next window. They are copies: the canvas is the caller's, who may change it."""
         kept = self._pixels if canvas.specs == self._specs else {}
-        later = self._pixels_to_keep(frames, canvas)
-        self._pixels = {f: kept[f] if f in kept else canvas.at(canvas.offsets[f]).copy() for f in later}
+        self._pixels = {
+            frame: kept.get(frame)
+            or {spec: pixels.copy() for spec, pixels in canvas.pixels_of(frame).items()}
+            for frame in self._pixels_to_keep(frames, canvas)
+        }
         self.in_sweep, self._specs = True, canvas.specs
 
-    def _pixels_to_keep(self, frames: list[int], canvas: Canvas) -> list[int]:
-        if self._specs not in ((), canvas.specs):  # each window has a crop of its own
+    def _pixels_to_keep(self, frames: list[int], canvas: Canvas[Converter]) -> list[int]:
+        specs = canvas.specs
+        if self._specs and self._specs != specs:  # each window has a crop of its own
             return []
         later = {frame for frame in [*frames, *self._pixels] if frame >= self._next_window_start()}
-        fits = len(later) * canvas.frame_bytes * len(canvas.specs) <= self.kept_bytes
+        fits = len(later) * sum(3 * math.prod(spec.shape) for spec in specs) <= self.kept_bytes
         return sorted(later) if fits else []
 
     def _next_window_start(self) -> int:
         return self._first_frame + (self.step if self.steps_evenly else 1)
 
-    def decode(self, reader: TrackReader, frames: list[int], canvas: Canvas, grid: int | None) -> bool:
+    def decode(
+        self, reader: TrackReader, frames: list[int], canvas: Canvas[Converter], grid: int | None
+    ) -> bool:
         """Paint these frames of a video. False if any did not come out as planned.
 
         In a sweep, later windows are expected to want every `grid`-th frame.
@@ -121,7 +134,7 @@ class Cursor:
         groups = group_by_entry(reader.table, frames)
         expected = self._expected(reader, frames, grid) if grid else {}
         keep = self._frames_to_hold(expected, frames, canvas) if grid else []
-        feeds, fetched_bytes = self._take_held(groups, canvas), 0
+        feeds, fetched_bytes = self._take_held(groups), 0
         resume_at = self._position.resume_at(groups[0]) if self._position and groups else None
         runs = [
             _plan_ahead(reader, group, expected.get(group.entry, group), resume_at if number == 0 else None)
@@ -137,7 +150,7 @@ class Cursor:
             carry_on = resume_at is not None and group is groups[0]
             start = decoder.start_for(reader, run, data, carry_on=carry_on)
             own_keep = [packet for packet in keep if packet in run.wanted]
-            feeds.append(Feed(start, data, run.packets, run.flags, _targets(group.wanted, canvas), own_keep))
+            feeds.append(Feed(start, data, run.packets, run.flags, _targets(group.wanted), own_keep))
             fetched_bytes += sum(map(len, data))
         results = decoder.decode(feeds, canvas)
         if not (results and _all_came(results)):
@@ -148,7 +161,7 @@ class Cursor:
                 self._note_position(groups[-1], feeds[-1], results[-1])
         return True
 
-    def _decoder_for(self, reader: TrackReader, canvas: Canvas) -> Decoder:
+    def _decoder_for(self, reader: TrackReader, canvas: Canvas[Converter]) -> Decoder:
         codec = reader.track["codec"]
         kind = compiled.CompiledDecoder if compiled.suits(codec, canvas) else PlainDecoder
         if not (isinstance(self.decoder, kind) and self.decoder.codec == codec):
@@ -161,7 +174,9 @@ class Cursor:
         groups = group_by_entry(reader.table, list(range(self._first_frame, stop, grid)))
         return {group.entry: group for group in groups}
 
-    def _frames_to_hold(self, expected: dict[int, Group], frames: list[int], canvas: Canvas) -> list[int]:
+    def _frames_to_hold(
+        self, expected: dict[int, Group], frames: list[int], canvas: Canvas[Converter]
+    ) -> list[int]:
         """The packets of the frames that pass by now, and that the next window may want decoded."""
         as_pixels = set(self._pixels_to_keep(frames, canvas) if canvas.specs == self._specs else [])
         passing = range(self._next_window_start(), frames[-1] + 1)
@@ -173,11 +188,11 @@ class Cursor:
         ]
         return packets if len(packets) * self._decoded_frame_bytes <= self.kept_bytes else []
 
-    def _take_held(self, groups: list[Group], canvas: Canvas) -> list[Feed]:
+    def _take_held(self, groups: list[Group]) -> list[Feed]:
         """Move the frames that the decoder holds out of `groups`, into a feed without packets."""
         held = {p: group.wanted.pop(p) for group in groups for p in self._held if p in group.wanted}
         groups[:] = [group for group in groups if group.wanted]
-        return [Feed(Start.CARRY_ON, [], [], [], _targets(held, canvas), [])] if held else []
+        return [Feed(Start.CARRY_ON, [], [], [], _targets(held), [])] if held else []
 
     def _note_position(self, group: Group, feed: Feed, progress: Progress) -> None:
         before = self._position if feed.start == Start.CARRY_ON else None
@@ -209,8 +224,8 @@ def _plan_ahead(reader: TrackReader, group: Group, expected: Group, resume_at: i
     return plan_run(rows, first, group.wanted | expected.wanted)
 
 
-def _targets(wanted: dict[int, int], canvas: Canvas) -> list[tuple[int, int]]:
-    return sorted((packet, canvas.offsets[frame]) for packet, frame in wanted.items())
+def _targets(wanted: dict[int, int]) -> list[tuple[int, int]]:
+    return sorted(wanted.items())
 
 
 def _all_came(results: list[Progress] | None) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lmdbvid.format.blob import Bytes
 from lmdbvid.media import bitstream
+from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.track import KEYFRAME, Codec, TrackReader
 
 from .canvas import Canvas
@@ -36,7 +37,7 @@ class Feed(NamedTuple):
     data: Iterable[Bytes]
     packets: list[int]
     flags: list[int]
-    targets: list[tuple[int, int]]  # (packet, offset in the canvas), sorted
+    targets: list[tuple[int, int]]  # (packet, frame), sorted
     keep: list[int]  # the packets whose frames it is to hold for later feeds
 
 
@@ -69,7 +70,7 @@ class Decoder(ABC):
         return start
 
     @abstractmethod
-    def decode(self, feeds: list[Feed], canvas: Canvas) -> list[Progress] | None:
+    def decode(self, feeds: list[Feed], canvas: Canvas[Converter]) -> list[Progress] | None:
         """Paint the targets of each feed in turn. None if it met a frame that it cannot paint."""
 
     @abstractmethod

@@ -9,6 +9,7 @@ import av
 from av.video.codeccontext import VideoCodecContext
 
 from lmdbvid.format.blob import Blob
+from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.track import KEYFRAME, Codec
 
 from .canvas import Canvas
@@ -31,12 +32,12 @@ class PlainDecoder(Decoder):
     def new_like(self) -> PlainDecoder:
         return PlainDecoder(self.codec, self._opener)
 
-    def decode(self, feeds: list[Feed], canvas: Canvas) -> list[Progress]:
+    def decode(self, feeds: list[Feed], canvas: Canvas[Converter]) -> list[Progress]:
         results = []
         for feed in feeds:
             painted = 0
-            for offset, frame in self.frames(feed):
-                canvas.paint(frame, offset)
+            for index, frame in self.frames(feed):
+                canvas.paint(frame, index)
                 painted += 1
             results.append(Progress(self._sent, self._drained, painted == len(feed.targets)))
         return results
@@ -46,7 +47,7 @@ class PlainDecoder(Decoder):
         return list(self._held)
 
     def frames(self, feed: Feed) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Yield (the target's value, frame) for those of the targets that arrive, once each."""
+        """Yield (index, frame) for those of the targets that arrive, once each."""
         context, waiting, keep = self._start(feed.start), dict(feed.targets), set(feed.keep)
         for packet in waiting.keys() & self._held.keys():
             yield waiting.pop(packet), self._held[packet]

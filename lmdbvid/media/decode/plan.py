@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,11 +25,10 @@ class Run(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Some clips of a track, to read together. However they overlap, no frame is decoded twice."""
+    """Some frames of a track, to read together."""
 
     reader: TrackReader
-    clips: list[list[int]]  # the frames of each, in any order and with repeats
-    frames: list[int]  # of all, sorted and distinct
+    frames: list[int]  # sorted and distinct
 
     def runs(self) -> list[Run]:
         table = self.reader.table
@@ -47,8 +47,8 @@ class Group:
     wanted: dict[int, int]  # as in a Run
 
 
-def plan_clips(reader: TrackReader, clips: list[list[int]]) -> Plan:
-    return Plan(reader, clips, sorted({frame for clip in clips for frame in clip}))
+def plan_frames(reader: TrackReader, frames: Iterable[int]) -> Plan:
+    return Plan(reader, sorted(set(frames)))
 
 
 def group_by_entry(table: PagedArray, frames: list[int]) -> list[Group]:

@@ -66,3 +66,9 @@ def apply(track: Track, margins: Margins, source_shape: tuple[int, int]) -> None
         raise MediaError("its container crops all of the picture away; leave out --container-crop")
     track["container_crop"] = ContainerCrop(top=top, left=left, decoded_height=height, decoded_width=width)
     track["height"], track["width"] = turn_shape(shape, track["orientation"])
+    if "source_size" in track:
+        cropped = (
+            source_shape[0] - margins.top - margins.bottom,
+            source_shape[1] - margins.left - margins.right,
+        )
+        track["source_size"] = list(turn_shape(cropped, track["orientation"]))

@@ -128,7 +128,8 @@ class _Encoder:
         self._num_frames = 0
         self._num_packets = 0
         self._num_blended_frames = 0
-        self._shrinks = self._shape != (first.height, first.width)
+        self._source_shape = (first.height, first.width)
+        self._shrinks = self._shape != self._source_shape
 
         setup = LOSSLESS
         if settings:
@@ -207,7 +208,7 @@ class _Encoder:
         if track is None:
             raise MediaError("its re-encoded frames do not decode the same way twice; please report this")
         if self._shrinks:
-            track["shrunk"] = True
+            track["source_size"] = list(self._source_shape)
         if self._num_blended_frames:
             add_note(track, _FIELDS_BLENDED, self._num_blended_frames)
         return track

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
-from lmdbvid.media.pixels.orientation import TRANSPOSE, turn_shape
+from lmdbvid.media.pixels.orientation import TRANSPOSE, set_orientation
 from lmdbvid.media.track import Track, add_notes
 
 from .indexer import Indexer
@@ -98,12 +98,11 @@ def _notes_on(playback: Playback) -> dict[str, int]:
 
 def _describe_source(track: Track, playback: Playback) -> None:
     """Add what the packets do not say. Size and pixel aspect are recorded as they are displayed."""
-    track["height"], track["width"] = turn_shape((track["height"], track["width"]), playback.orientation)
+    set_orientation(track, playback.orientation)
     aspect = playback.pixel_aspect
     if playback.orientation & TRANSPOSE:
         aspect = 1 / aspect
     track["pixel_aspect"] = [aspect.numerator, aspect.denominator]
-    track["orientation"] = playback.orientation
     track["container"] = playback.container_name
     if playback.raw:
         track["raw"] = playback.raw

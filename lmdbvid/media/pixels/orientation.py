@@ -80,3 +80,11 @@ def upright(pixels: NDArray[np.uint8], orientation: int) -> NDArray[np.uint8]:
     out = np.empty((*turn_shape(pixels.shape[:2], orientation), 3), np.uint8)
     copy_upright(pixels, orientation, out)
     return out
+
+
+def set_orientation(track: Track, orientation: int) -> None:
+    """Of a track whose sizes are still as stored. They are recorded as they are displayed."""
+    track["orientation"] = orientation
+    track["height"], track["width"] = turn_shape((track["height"], track["width"]), orientation)
+    if size := track.get("source_size"):
+        track["source_size"] = list(turn_shape((size[0], size[1]), orientation))

@@ -36,7 +36,7 @@ def decode_image(data: Bytes) -> NDArray[np.uint16] | NDArray[np.uint8]:
 
 
 class DeepConverter:
-    """Carries out one FrameSpec, which has no window, on the pictures of one track."""
+    """Carries out one FrameSpec on the pictures of one track."""
 
     def __init__(self, track: Track, spec: FrameSpec) -> None:
         self._track, self._spec = track, spec
@@ -48,6 +48,8 @@ class DeepConverter:
         top, left, height, width = self._spec.box
         pixels = displayed_part(self._to_rgb48(picture), self._track)[top : top + height, left : left + width]
         pixels = _resize(pixels, self._spec.scaled, self._spec.interpolation)
+        top, left, height, width = self._spec.window or (0, 0, *self._spec.scaled)
+        pixels = pixels[top : top + height, left : left + width]
         out[...] = pixels[:, ::-1] if self._spec.flip else pixels
 
     def _to_rgb48(self, picture: Picture) -> NDArray[np.uint16]:

@@ -199,11 +199,15 @@ def _comparable(row: StoredRow) -> dict[Any, bytes]:
 def _fingerprint(record: Mapping[str, Any]) -> bytes:
     """The same for the same media and arrays. A record holds the checksums of all of those.
 
-    A track's notes do not count: they say what the packer noticed, which differs between releases.
+    What the packer noted of a track does not count, since that differs between releases.
     """
 
     def without_notes(track: Mapping[str, Any] | None) -> dict[str, Any]:
-        return {name: value for name, value in (track or {}).items() if name != "notes"}
+        return {
+            name: value
+            for name, value in (track or {}).items()
+            if name not in ("notes", "shrunk", "source_size")
+        }
 
     streams = {name: without_notes(track) for name, track in record["streams"].items()}
     return dumps([streams, without_notes(record["audio"]), record["arrays"]])

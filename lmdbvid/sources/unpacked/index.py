@@ -43,6 +43,8 @@ class StreamEntry(NamedTuple):
     raw: bool = False
     last_frame_seconds: float | None = None  # by which a video is known again
     frame_seconds: list[float] | None = None  # of a raw video whose file also has frames that --fps dropped
+    shrunk_to: list[int] | None = None  # its height and width, if --short-side chose them
+    source_size: list[int] | None = None
 
 
 class ItemEntry(NamedTuple):
@@ -57,6 +59,7 @@ class ItemEntry(NamedTuple):
     row_id: int | None = None
     field_arrays: dict[str, str] | None = None  # the paths of those that updates gave it
     is_lost: bool = False  # it could not be written, so a file of its name is another item's
+    ragged: list[str] = []  # noqa: RUF012 (those of `arrays` whose frames have unequally many rows)
 
     @classmethod
     def of(cls, record: list[Any]) -> ItemEntry:

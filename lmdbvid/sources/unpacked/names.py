@@ -18,6 +18,7 @@ SPLIT_PREFIX = "split-"  # before the name of any other list
 META_SUFFIX = ".meta.json"
 SOUND_SUFFIX = ".audio"
 ARRAY_SUFFIX = ".npy"
+RAGGED_SUFFIX = ".npz"
 # After a list's.
 LIST_SUFFIX = ".jsonl"
 CLASSES_SUFFIX = ".classes.json"
@@ -40,8 +41,8 @@ def stream_path(key: str, stream: str, num_streams: int) -> str:
     return safe_path(key) if num_streams == 1 else f"{safe_path(key)}/{safe_path(stream)}"
 
 
-def array_path(key: str, array: str) -> str:
-    return f"{safe_path(key)}.{safe_name(array)}{ARRAY_SUFFIX}"
+def array_path(key: str, array: str, *, is_ragged: bool) -> str:
+    return f"{safe_path(key)}.{safe_name(array)}{RAGGED_SUFFIX if is_ragged else ARRAY_SUFFIX}"
 
 
 def row_arrays_folder(field: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
 from lmdbvid.scratch import DiskDict, DiskList, DiskSet
-from lmdbvid.sources.item import MAIN_STREAM, Item, KnownRate, Skipped, Stream, check_item
+from lmdbvid.sources.item import MAIN_STREAM, Item, KnownRate, KnownSize, Skipped, Stream, check_item
 from lmdbvid.sources.layout import ImportRequest
 from lmdbvid.sources.source import Source, Unit
 from lmdbvid.sources.tables import NewTable
@@ -70,10 +71,17 @@ class UnpackedFolder(Source):
                 for stream in entry.streams
                 if stream.fps and stream.last_frame_seconds is not None
             }
+            sizes = {
+                stream.name: KnownSize(stream.source_size, stream.shrunk_to)
+                for stream in entry.streams
+                if stream.shrunk_to
+            }
             is_sound = self._keeps_sound and not entry.streams
             item = check_item(self._item(entry))
-            return dataclasses.replace(item, is_sound=is_sound, known_rates=rates, row_id=entry.row_id)
-        except (OSError, ValueError, EOFError, RecursionError) as error:
+            return dataclasses.replace(
+                item, is_sound=is_sound, known_rates=rates, known_sizes=sizes, row_id=entry.row_id
+            )
+        except (OSError, ValueError, EOFError, RecursionError, KeyError, zipfile.BadZipFile) as error:
             return Skipped(entry.key, f"one of its files is not as `unpack` writes it ({error})")
 
     def _item(self, entry: ItemEntry) -> Item:
@@ -84,11 +92,18 @@ class UnpackedFolder(Source):
         meta = json.loads(Path(path + names.META_SUFFIX).read_bytes()) if entry.has_meta else None
         if entry.exact_meta and to_json(meta) == to_json(json.loads(to_json(entry.exact_meta))):
             meta = entry.exact_meta
-        arrays = {
-            name: np.load(self._root / names.array_path(entry.key, name), allow_pickle=False)
-            for name in entry.arrays
-        }
+        arrays = {name: self._array(entry, name) for name in entry.arrays}
         return Item(entry.key, media or {MAIN_STREAM: path}, self._label_of(entry), meta, arrays)
+
+    def _array(self, entry: ItemEntry, name: str) -> Any:
+        is_ragged = name in entry.ragged
+        loaded = np.load(
+            self._root / names.array_path(entry.key, name, is_ragged=is_ragged), allow_pickle=False
+        )
+        if not is_ragged:
+            return loaded
+        with loaded:
+            return np.split(loaded["rows"], loaded["starts"][1:-1])
 
     def _stream(self, entry: ItemEntry, stream: StreamEntry) -> Any:
         path = self._root / names.stream_path(entry.key, stream.name, len(entry.streams))
@@ -141,7 +156,7 @@ class UnpackedFolder(Source):
             for suffix in ("", names.META_SUFFIX, names.SOUND_SUFFIX):
                 owned.add(names.safe_path(entry.key) + suffix)
             for array in entry.arrays:
-                owned.add(names.array_path(entry.key, array))
+                owned.add(names.array_path(entry.key, array, is_ragged=array in entry.ragged))
         with errors_naming(self._root):
             files = DiskList(os.path.relpath(path, self._root) for path in paths.files_below(str(self._root)))
         return DiskList(

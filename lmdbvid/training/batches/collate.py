@@ -37,7 +37,22 @@ class Ragged(list[Any]):
     """A sample's list, which is batched as it is: torch would transpose lists, or refuse unequal ones."""
 
 
-_PLAIN_TYPES = (torch.Tensor, BatchTensor)
+class ListedTensor(torch.Tensor):
+    """A sample's tensor that is batched as a list, since other samples have more rows or fewer.
+
+    Whatever is computed from it is an ordinary tensor.
+    """
+
+    __torch_function__ = _disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self.detach())
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone().as_subclass(ListedTensor)
+
+
+_PLAIN_TYPES = (torch.Tensor, BatchTensor, ListedTensor)
 
 
 def is_plain_tensor(value: Any) -> bool:
@@ -54,7 +69,7 @@ def tie_to_batch(sample: dict[str, Any], batch: Batch) -> dict[str, Any]:
     """The sample with BatchTensors in place of its tensors."""
     tied, key = dict(sample), sample.get("key")
     for field, value in sample.items():
-        if is_plain_tensor(value):
+        if is_plain_tensor(value) and type(value) is not ListedTensor:
             tied[field] = _batch_tensor(value, batch, field, key)
     return tied
 
@@ -83,14 +98,24 @@ def _collate_tensors(rows: Sequence[BatchTensor], *, collate_fn_map: Any = None)
             other_key = row.key if isinstance(row, BatchTensor) else None
             raise InputError(
                 f"Cannot batch {first.field!r}: it has shape {tuple(first.shape)} for {first.key!r} and "
-                f"{tuple(row.shape)} for {other_key!r}. Give the dataset one size with crop= (such as "
-                "crop=224) and one length with frames= and Audio(seconds=), or give the loader a collate_fn. "
-                "For stored arrays, use a BucketSampler with the Buckets that they were made with."
+                f"{tuple(row.shape)} for {other_key!r}. {_way_to_one_shape(first)}"
             )
     stacked = _stack(rows, first.batch)
     if get_worker_info() and is_plain_tensor(stacked):  # so that a DataLoader's worker sends it our way
         return _batch_tensor(stacked, first.batch, None, None)
     return stacked
+
+
+def _way_to_one_shape(tensor: BatchTensor) -> str:
+    padding = "pad it in a sample_transform, or give the loader a collate_fn."
+    if tensor.field == "audio":
+        return f"Give the dataset Audio(seconds=...), or {padding}"
+    if tensor.ndim < 3:  # such as the embeddings of a text
+        return padding.capitalize()
+    return (
+        "Give clips one size with crop= (such as crop=224) and one length with frames=, and batch latents "
+        f"with a BucketSampler and the Buckets that they were made with. Otherwise, {padding}"
+    )
 
 
 def _stack(rows: Sequence[torch.Tensor], batch: Batch) -> torch.Tensor:
@@ -104,9 +129,19 @@ def _stack(rows: Sequence[torch.Tensor], batch: Batch) -> torch.Tensor:
     return torch.stack(list(rows))
 
 
-def _collate_ragged(rows: Sequence[Ragged], *, collate_fn_map: Any = None) -> list[list[Any]]:
-    return [list(row) for row in rows]
+def _collate_as_list(rows: Sequence[Any], *, collate_fn_map: Any = None) -> list[Any]:
+    return [_plain(row) for row in rows]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(one) for one in value]
+    if type(value) not in _PLAIN_TYPES:
+        return value
+    if get_worker_info() and value.nbytes < MIN_SHARED_BYTES:  # torch would open a file for each
+        return _batch_tensor(value, Batch(0), None, None)
+    return value.as_subclass(torch.Tensor)
 
 
 default_collate_fn_map[BatchTensor] = _collate_tensors
-default_collate_fn_map[Ragged] = _collate_ragged
+default_collate_fn_map[Ragged] = default_collate_fn_map[ListedTensor] = _collate_as_list

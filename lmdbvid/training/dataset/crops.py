@@ -233,6 +233,9 @@ class CenterCrop(_Cropper):
             tops, lefts = _offsets(spare_height, self.views), _offsets(spare_width, 1)
         else:
             tops, lefts = _offsets(spare_height, 1), _offsets(spare_width, self.views)
+        if self.exact:  # the middle as torchvision has it, which rounds a half to the even side
+            tops = [round(spare_height / 2)] if len(tops) == 1 else tops
+            lefts = [round(spare_width / 2)] if len(lefts) == 1 else lefts
         corners = itertools.product(tops, lefts)
         return _one_or_all([self._crop_of_scaled(video, scaled, top, left, rng) for top, left in corners])
 
@@ -251,3 +254,17 @@ class Resize(_Cropper):
         if not isinstance(self.size, tuple | list):
             size = _with_short_side(video, size[0])
         return self._crop((0, 0, video.height, video.width), size, rng)
+
+
+class CropByRow:
+    """A crop that has another rule for each row, as that of `Buckets` has."""
+
+    def rule_for(self, video: Video) -> Cropper:
+        raise NotImplementedError
+
+    def __call__(self, video: Video, rng: np.random.Generator) -> Crop | Sequence[Crop]:
+        return self.rule_for(video)(video, rng)
+
+
+def as_cropper(crop: Cropper | Size | None) -> Cropper | None:
+    return crop if crop is None or callable(crop) else CenterCrop(checks.shape("crop", crop))

@@ -3,46 +3,63 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
+import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Dataset
+from torch.utils.data import get_worker_info
 
 from lmdbvid import checks
 from lmdbvid.errors import DamagedPackError, InputError, MediaError, UnknownKeyError
-from lmdbvid.media import core
-from lmdbvid.packs.store import Store, training_rows
+from lmdbvid.format.blob import ByteRange
+from lmdbvid.packs.store import Store
 from lmdbvid.packs.video import Video, raw_of
+from lmdbvid.training import generators
+from lmdbvid.training.batches.collate import Ragged, tie_to_batch
+from lmdbvid.training.batches.stock_worker import StockBatch
 
-from . import indexing, prefetch
-from .context import CPU_DECODER, Pixels, SampleContext, SampleSeeds, read_raw_views
-from .crops import CenterCrop, Cropper
-from .fields import checked_defaults, is_built_in, prefetch_field, read_field
-from .pickers import Clip, Picker
-from .resample import buckets_behind, in_same_bucket, with_same_shapes
+from . import reports
+from .base import PackDataset
+from .context import SampleContext
+from .coordinates import Coordinates
+from .crops import Cropper, as_cropper
+from .fields import (
+    check_coordinates,
+    checked_defaults,
+    checked_fields,
+    holds_classes,
+    is_built_in,
+    names_of,
+    place,
+    prefetch_field,
+    read_field,
+)
+from .pickers import Picker, as_picker
+from .plan import SamplePlan
+from .resample import OfBuckets, in_same_bucket, with_same_shapes
+from .seeds import SampleSeeds
 from .sound import Audio, sound_ranges
-from .streams import check_names, check_offsets, specs_by_stream, streams_of
-from .transforms.runner import TransformRunner
-from .views import Views, choose_views, leading_stream
+from .transforms.runner import LAYOUTS, TransformRunner
+from .view import View, check_names, checked_views, entries_of
 from .windows import WindowIndex, Windows
 
-# Each layout's order of the axes of (views, T, H, W, C).
-_LAYOUTS = {"TCHW": (0, 1, 4, 2, 3), "CTHW": (0, 4, 1, 2, 3), "THWC": (0, 1, 2, 3, 4)}
 _MAX_TRIES = 10
+_WHOLE_ITEM_BYTES = 4 << 20  # fetching this much takes about as long as waiting for one more request
 
 
-class LMDBVideoDataset(Dataset[dict[str, Any]]):
+class LMDBVideoDataset(PackDataset[dict[str, Any]]):
     """Clips from a pack, as dicts.
 
     "video" is uint8 RGB. With it come "label", "index", "key", the "frame_indices" and "timestamps" within
-    the whole video, and the "crop" (top, left, height, width) and "flip" that were used. Several views, of
-    frames or of crops, add one leading axis, in which the crop changes fastest.
+    the whole video, "is_pad" for frames that only fill up a short video, and the "crop" (top, left, height,
+    width) and "flip" that were used. Several views, of frames or of crops, add one leading axis, in which the
+    crop changes fastest.
 
     Args:
         frames: `Clip`, `Segments`, `Windows`, or a function of (video, rng) that returns indices. A number is
@@ -50,18 +67,20 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
             decoded, and a sample has only "label", "index", "key", its fields and the whole row's sound.
         crop: One of the crops, or a function of (video, rng) that returns a `Crop`. A size is a
             `CenterCrop`. The default keeps the stored size.
-        transform: Applied to each view of "video". It gets the sample's generator if it takes `rng`.
-            That and torch's random calls follow the sample's seeds, and draw alike for every stream.
-            Raw streams go only through torchvision's v2 transforms, and those that take `raw`.
+        transform: Applied to each clip, with the same random numbers for every stream. It gets the sample's
+            generator if it takes `rng`. One that would not keep streams, masks and boxes aligned is refused.
+        sample_transform: A function of (sample, rng) that returns the sample. It runs last.
         layout: "TCHW", "CTHW" or "THWC". Each is a view of channels-last memory.
         split: Which rows. The default is the split "default" if there is one, and else every item, which is
             also "items". A pack with splits for training and for validation or testing needs a name.
         fields: Columns of the split, keys of `meta`, per-frame arrays, or built-in columns such as "row_id",
-            to add to each sample. An array that was given to `annotate` is a tensor of its dtype.
+            to add to each sample. A name gives the value as it is stored, and `Boxes` or `Points` give it in
+            the clip's pixels. An array that was given to `annotate` is a tensor of its dtype.
         defaults: By field, the value for a row that lacks it or has null. Each sample gets its own copy.
-        streams: Streams to read, under their own names, instead of "video". Frames and crop are chosen on the
-            first. The others match it by index if they have equally many frames, and else by time.
+        streams: Streams or media columns to read instead of "video": their names, or a `View` by name. Frames
+            and crop are chosen on the first stream, and the others show the same.
         audio: An `Audio`, to add the clip's sound.
+        classes: Class names, to number the labels in this order, as a mix of packs needs.
         on_error: For an item that cannot be read: "raise", or warn and "resample" another. With `Buckets`,
             that is one of the same bucket, and with `frames=0`, one whose arrays have the same shapes.
     """
@@ -73,65 +92,64 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
         frames: Picker | Windows | int | None = None,
         crop: Cropper | int | tuple[int, int] | None = None,
         transform: Callable[..., Any] | None = None,
+        sample_transform: Callable[..., Any] | None = None,
         layout: Literal["TCHW", "CTHW", "THWC"] = "TCHW",
         split: str | None = None,
-        fields: Sequence[str] = (),
+        fields: Sequence[str | Coordinates] = (),
         defaults: Mapping[str, Any] | None = None,
-        streams: Sequence[str] = (),
+        streams: Sequence[str] | Mapping[str, View] = (),
         audio: Audio | None = None,
+        classes: Sequence[str] | None = None,
         seed: int = 0,
         on_error: Literal["raise", "resample"] = "raise",
     ) -> None:
-        core.warn_if_not_built()  # here, and not in every worker
-        self.store = path if isinstance(path, Store) else Store(path)
-        self.rows = training_rows(self.store, split)
-        self.fields, self.streams = checks.names("fields", fields), checks.names("streams", streams)
-        self.frames = frames
-        self.crop = crop
-        self.transform = transform
-        self._transform_runner = TransformRunner()
-        self.layout = checks.choice("layout", layout, _LAYOUTS)
-        self.defaults = checked_defaults(defaults, self.fields)
+        super().__init__(path, split, classes, seed)
         if not isinstance(audio, Audio | None):
             raise InputError(f"audio must be an lmdbvid.Audio, such as Audio(rate=16000), not {audio!r}.")
-        self.audio = audio
-        check_names(self.streams, with_windows=self.window_index is not None, with_audio=audio is not None)
-        self.seed = checks.whole("seed", seed, 0)
+        self.audio, self.fields = audio, checked_fields(fields)
+        self.defaults = checked_defaults(defaults, names_of(self.fields))
+        self.streams, self.crop = streams, crop
+        self.frames = frames
+        self.transform, self.sample_transform = transform, sample_transform
+        self._transforms = TransformRunner()
+        self.layout = checks.choice("layout", layout, LAYOUTS)
         self.on_error = checks.choice("on_error", on_error, ("raise", "resample"))
+        check_coordinates(self.fields, self._entries)
         if self.frames == 0:
             self._refuse_options_for_pixels()
 
     def _refuse_options_for_pixels(self) -> None:
         is_given = {
-            "crop": self.crop is not None,
-            "transform": self.transform is not None,
-            "streams": bool(self.streams),
-            "layout": self.layout != "TCHW",
+            "crop=": self.crop is not None,
+            "transform=": self.transform is not None,
+            "streams=": bool(self.streams),
+            "layout=": self.layout != "TCHW",
+            "Boxes or Points": any(isinstance(field, Coordinates) for field in self.fields),
         }
         for option, given in is_given.items():
             if given:
                 raise InputError(
-                    f"frames=0 decodes no pictures, so {option}= has nothing to work on. Leave it out. "
-                    "Fields come as they were stored; to change them, override __getitem__ in a subclass."
+                    f"frames=0 decodes no pictures, so {option} has nothing to work on. Leave it out. "
+                    "Fields come as they were stored; to change them, pass a sample_transform."
                 )
 
     @property
     def frames(self) -> Picker | Windows | Literal[0]:
-        """Like `crop`, it may be set between epochs, to anything that the constructor takes."""
+        """Like `crop` and `streams`, it may be set between epochs, to anything that the constructor takes."""
         return self._frames
 
     @frames.setter
     def frames(self, frames: Picker | Windows | int | None) -> None:
         if frames is None:
             frames = 16 if self.store.row_table.pack.has_videos() else 1
-        if isinstance(frames, Windows) and frames.offsets:
-            check_offsets(frames.offsets, self.streams, self.fields)
+        windows = frames if isinstance(frames, Windows) else None
+        check_names(self._entries, names_of(self.fields), windows, with_audio=self.audio is not None)
         self._frames: Picker | Windows | Literal[0]
-        if callable(frames) or isinstance(frames, Windows):
+        if isinstance(frames, Windows):
             self._frames = frames
         else:
-            self._frames = Clip(int(frames), views=1) if checks.whole("frames", frames, 0) else 0
-        self.window_index = WindowIndex(self.rows.row_table, frames) if isinstance(frames, Windows) else None
+            self._frames = as_picker(frames) if callable(frames) or checks.whole("frames", frames, 0) else 0
+        self.window_index = WindowIndex(self.rows.row_table, windows) if windows else None
 
     @property
     def crop(self) -> Cropper | None:
@@ -139,46 +157,55 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
 
     @crop.setter
     def crop(self, crop: Cropper | int | tuple[int, int] | None) -> None:
-        self._crop = crop if crop is None or callable(crop) else CenterCrop(checks.shape("crop", crop))
+        self._crop = as_cropper(crop)
 
     @property
-    def classes(self) -> list[str]:
-        return self.rows.classes
+    def streams(self) -> Mapping[str, View]:
+        return types.MappingProxyType(self._views)
+
+    @streams.setter
+    def streams(self, streams: Sequence[str] | Mapping[str, View]) -> None:
+        self._views = checked_views(streams)
+        self._entries = entries_of(self._views, self.rows.row_table)
 
     def __len__(self) -> int:
         return len(self.rows if self.window_index is None else self.window_index)
 
     def video(self, index: int) -> Video:
         """The Video behind a sample, cut to its row's span."""
-        video, _ = self._locate(checks.position(index, len(self), "The dataset"))
-        return video
+        row, _ = self._locate(checks.position(index, len(self), "The dataset"))
+        return self.rows[row]
 
-    def _locate(self, index: int) -> tuple[Video, int]:
-        """A sample's Video, and the first frame of its window: 0 without windows."""
-        if self.window_index is None:
-            return self.rows[index], 0
-        row, window_start = self.window_index.locate(index)
-        return self.rows[row], window_start
-
-    def _locate_again(self, index: int) -> tuple[Video, int]:
-        """`_locate`, which opens a row once for all of its windows in a sweep."""
-        if self.window_index is None or self.fields:  # a field's value is the sample's to change
-            return self._locate(index)
-        row, window_start = self.window_index.locate(index)
-        return self.window_index.video(row), window_start
-
-    def row_pages(self) -> Iterator[NDArray[np.void]]:
-        if self.window_index is not None:
-            raise InputError("This sampler works on rows, and cannot be used with frames=Windows(...).")
-        return self.rows.row_table.pages()
+    def _locate(self, index: int) -> tuple[int, int]:
+        """A sample's row, and the first frame of its window: 0 without windows."""
+        return (index, 0) if self.window_index is None else self.window_index.locate(index)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        context = indexing.context_for(index, self.seed, self)
+        context, seeds = self._begin_read(index)
+        seeds = seeds or self._seeds_from_torch(index)
         index = checks.position(index, len(self), "The dataset")
+        # Without our samplers, a single clip simply draws on from the global generators.
+        if (seeds.from_sampler or len(self._entries) > 1) and self.runs_user_code:
+            with generators.seeded(seeds.branch("plan").global_seed):
+                sample = self._read_or_resample(index, seeds, context, is_seeded=True)
+        else:
+            sample = self._read_or_resample(index, seeds, context, is_seeded=False)
+        if context.destination is None and get_worker_info() and type(sample) is dict:
+            # A stock worker asks a ConcatDataset for one sample at a time. Those too cross in recycled slots.
+            return tie_to_batch(sample, StockBatch(num_rows=0))
+        return sample
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """What a DataLoader calls."""
+        return self._read_batch(indices)
+
+    def _read_or_resample(
+        self, index: int, seeds: SampleSeeds, context: SampleContext, *, is_seeded: bool
+    ) -> dict[str, Any]:
         failed: list[int] = []
         while True:
             try:
-                return indexing.tie_if_fetched_alone(self._read_sample(index, context), context)
+                return self._read_sample(index, seeds, context, is_seeded=is_seeded)
             except (MediaError, DamagedPackError) as error:
                 if self.on_error == "raise":
                     raise
@@ -187,101 +214,136 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
                     raise type(error)(
                         f"Gave up after {_MAX_TRIES} unreadable items in a row. The last: {error}"
                     ) from None
-                index = self._stand_in(failed, context.generator)
-                warnings.warn(f"Using item {index} instead of item {failed[-1]}: {error}", stacklevel=2)
+                index = self._stand_in(failed, seeds.rng)
+                warnings.warn(f"Using item {index} instead of item {failed[-1]}: {error}", stacklevel=3)
 
     def _stand_in(self, failed: list[int], rng: np.random.Generator) -> int:
         """The index to try after these."""
         if self.frames == 0:
-            return with_same_shapes(failed, self.rows.row_table, self.fields, rng)
+            return with_same_shapes(failed, self.rows.row_table, names_of(self.fields), rng)
         drawn = (failed[-1] + int(rng.integers(1, max(2, len(self))))) % len(self)
-        buckets = buckets_behind(self.frames, self.crop)
-        if buckets is None or self.window_index is not None:
+        by_row: list[Any] = [one for one in (self.frames, self.crop) if isinstance(one, OfBuckets)]
+        if not by_row or self.window_index is not None:
             return drawn
-        return in_same_bucket(drawn, failed, self.rows.row_table, buckets, rng)
+        return in_same_bucket(drawn, failed, self.rows.row_table, by_row[0].buckets, rng)
 
-    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
-        """What a DataLoader calls. It goes through `__getitem__`, so that subclasses are honoured."""
-        # A transform or a subclass may draw from torch, which moves the seeds of the samples after it.
-        draws_alone = self.transform is None and type(self).__getitem__ is LMDBVideoDataset.__getitem__
-        return indexing.fetch_stock_batch(self, indices, draws_alone=draws_alone)
-
-    def prefetch_sample(self, index: int, seeds: Sequence[int] | None) -> None:
-        """For the rest of lmdbvid: ask for the bytes that `_read_sample` will."""
-        numbers = [self.seed, index % (1 << 64), *(seeds or ())]
-        context = SampleContext(SampleSeeds(numbers), None, CPU_DECODER)
-        video, window_start = self._locate(checks.position(index, len(self), "The dataset"))
-        frames, views = self._frames, None
-        if isinstance(frames, int) or not video.num_frames:
-            prefetch.fetch_ranges(video, sound_ranges(self.audio, video, None) if self.audio else [])
-        elif prefetch.can_foresee(frames, with_seeds=seeds is not None):
-            streams = streams_of(video, self.streams)
-            lead = streams[leading_stream(streams)]
-            views = choose_views(video, lead, lead, frames, window_start, None, context)
-            ranges = prefetch.packet_ranges(streams, views, may_sweep=isinstance(frames, Windows))
-            if self.audio:
-                ranges += sound_ranges(self.audio, video, views.plain_indices(video))
-            prefetch.fetch_ranges(video, ranges)
-        else:
-            prefetch.fetch_whole_if_small(video)
-        for name in self.fields:
-            prefetch_field(video, name, views)
-
-    def _read_sample(self, index: int, context: SampleContext) -> dict[str, Any]:
-        video, window_start = self._locate_again(index)
-        sample: dict[str, Any] = {"label": video.label, "index": index, "key": video.key}
-        frames, views = self._frames, None
-        if isinstance(frames, int):  # which is 0
+    def _read_sample(
+        self, index: int, seeds: SampleSeeds, context: SampleContext, *, is_seeded: bool
+    ) -> dict[str, Any]:
+        plan = self.plan(index, seeds)
+        row = plan.row
+        sample: dict[str, Any] = {"label": self.relabelled(row.label), "index": index, "key": row.key}
+        placed = {
+            field.name: place(plan, field, self.defaults)
+            for field in self.fields
+            if isinstance(field, Coordinates)
+        }
+        if self._frames == 0:
             self._refuse_options_for_pixels()  # they may have been set since
-        elif self.audio and video.key and not video.num_frames:  # an audio file
+        elif self._is_sound_alone(row):
             # Empty pixels, so that a batch which also has videos is refused, and does not lose them.
-            sample |= {name: torch.empty(0, dtype=torch.uint8) for name in self.streams or ["video"]}
+            sample |= {entry.name: torch.empty(0, dtype=torch.uint8) for entry in self._entries}
         else:
-            streams = streams_of(video, self.streams)
-            lead, first = leading_stream(streams), next(iter(streams.values()))
-            views = choose_views(video, streams[lead], first, frames, window_start, self.crop, context)
-            sample |= self._read_streams(streams, views, context)
-            sample |= views.describe(lead, streams[lead])
+            pixels = plan.read(context, is_transformed=self.transform is not None)
+            following = [one for one in placed.values() if one]
+            clips = self._transforms.run(
+                plan, pixels, self.transform, self.layout, following, is_seeded=is_seeded
+            )
+            sample |= reports.entries_of(plan, clips)
         if self.audio:
-            indices = views.plain_indices(video) if views else None
-            sample["audio"] = torch.from_numpy(self.audio.read_views(video, indices))
-            sample["has_audio"] = video.has_audio
-        for name in self.fields:
-            if name in sample and not (name in ("key", "label") and is_built_in(video, name)):
+            sample["audio"] = torch.from_numpy(self.audio.read_views(row, _frames_of_sound(plan)))
+            sample["has_audio"] = row.has_audio
+        for name in names_of(self.fields):
+            if name in sample and not _may_repeat(row, name):
                 raise InputError(
                     f"fields= names {name!r}, which samples have already. Leave it out, or rename it."
                 )
-            sample[name] = read_field(video, name, views, self.defaults, context)
-        return sample
-
-    def _read_streams(
-        self, streams: dict[str, Video], views: Views, context: SampleContext
-    ) -> dict[str, Any]:
-        """Each stream's pixels, in the layout and transformed."""
-        results, raw_names = {}, []
-        for name, (specs, specs_are_for) in specs_by_stream(streams, views.crops).items():
-            stream = streams[name]
-            clips = views.clips_of(name, stream)
-            # A transform makes a tensor of its own, so its input has no place in the batch.
-            allocate = functools.partial(context.allocate, None if self.transform else name)
-            if raw_of(stream):
-                raw_names.append(name)
-                pixels: Pixels = read_raw_views(stream, clips, specs, specs_are_for, allocate)
+            if name in placed:
+                sample[name] = found.value() if (found := placed[name]) else None
             else:
-                pixels = context.decoder.read_views(stream, clips, specs, allocate)
-            pixels = _in_layout(pixels, self.layout)
-            results[name] = _as_tensor(pixels if self.transform or len(pixels) > 1 else pixels[0])
-        if self.transform:
-            return self._transform_runner.run(self.transform, results, raw_names, stream.key, context)
-        return results
+                sample[name] = read_field(plan, name, self.defaults, context)
+            if self._classes and holds_classes(row, name):
+                labels = self.relabelled(sample[name])
+                sample[name] = Ragged(labels) if isinstance(labels, list) else labels
+        if self.sample_transform is None:
+            return sample
+        seeds = seeds.branch("sample")
+        if is_seeded:
+            generators.reseed(seeds.global_seed)
+        finished: dict[str, Any] = self._transforms.run_on_sample(self.sample_transform, sample, seeds)
+        return finished
 
-    def raw_streams(self) -> list[str]:
-        """For the rest of lmdbvid: the entries of a sample that are raw, going by the first readable row."""
-        for row in range(min(len(self.rows), _MAX_TRIES)):
+    def _is_sound_alone(self, row: Video) -> bool:
+        return bool(self.audio and row.key and not row.num_frames and not self._entries[0].is_column)
+
+    # From here on, all is for the rest of lmdbvid.
+
+    def plan(self, index: int, seeds: SampleSeeds) -> SamplePlan:
+        number, window_start = self._locate(index)
+        # A sweep opens a row once for all of its windows, unless a sample gets values that it may change.
+        row = (
+            self.rows[number] if self.window_index is None or self.fields else self.window_index.video(number)
+        )
+        plan = SamplePlan(row, self._entries, self._frames_for(row), window_start, seeds)
+        plan.choose_crops(self._crop)
+        return plan
+
+    def foresee(self, index: int, seeds: SampleSeeds | None, row: Video | None = None) -> SamplePlan:
+        """As much of the plan as can be made early: without crops, and without any code of the user's."""
+        number, window_start = self._locate(index)
+        row = row or self.rows[number]
+        return SamplePlan(
+            row, self._entries, self._frames_for(row), window_start, seeds, runs_user_code=False
+        )
+
+    def _frames_for(self, row: Video) -> Picker | Windows | None:
+        return None if isinstance(self._frames, int) or self._is_sound_alone(row) else self._frames
+
+    def prefetch_sample(self, index: int, seeds: SampleSeeds | None) -> None:
+        plan = self.foresee(checks.position(index, len(self), "The dataset"), seeds)
+        found = list(plan.ranges())
+        if self.audio and plan.row.key:
+            found.append(
+                (plan.row, sound_ranges(self.audio, plan.row, _frames_of_sound(plan, by_crop=False)))
+            )
+        by_item: dict[int, list[ByteRange]] = defaultdict(list)  # so that one request serves all its streams
+        for video, ranges in found:
+            by_item[video.item.number] += ranges
+        for number, item in {video.item.number: video.item for video, _ in found}.items():
+            if not plan.is_guess:
+                item.blob.hold(sorted(by_item[number]))
+            elif item.blob.size <= _WHOLE_ITEM_BYTES:
+                item.blob.hold([(0, item.blob.size)])
+        held_marks = [f"{shot.entry.source}_is_held" for shot in plan.shots if raw_of(shot.video)]
+        for name in [*names_of(self.fields), *(name for name in held_marks if name in plan.row.arrays)]:
+            prefetch_field(plan, name)
+
+    @property
+    def identity(self) -> Hashable:
+        return super().identity, repr(self._frames), repr(self._crop)
+
+    @property
+    def runs_user_code(self) -> bool:
+        if self.transform or self.sample_transform or not (is_ours(self._frames) and is_ours(self._crop)):
+            return True
+        return any(one.transform or not (is_ours(one.frames) and is_ours(one.crop)) for one in self._entries)
+
+    def row_pages(self) -> Iterator[NDArray[np.void]]:
+        if self.window_index is not None:
+            raise InputError("This sampler works on rows, and cannot be used with frames=Windows(...).")
+        return self.rows.row_table.pages()
+
+    def pictures(self) -> list[str]:
+        """The entries of a sample that are RGB, going by the first readable row."""
+        for number in range(min(len(self.rows), _MAX_TRIES)):
             with contextlib.suppress(DamagedPackError, MediaError, UnknownKeyError):
-                streams = streams_of(self.rows[row], self.streams)
-                return [name for name, stream in streams.items() if raw_of(stream)]
-        return []
+                row = self.rows[number]
+                return [
+                    entry.name
+                    for entry in self._entries
+                    if entry.is_column or not raw_of(row.stream(entry.source) if entry.source else row)
+                ]
+        return [entry.name for entry in self._entries]
 
     def __repr__(self) -> str:
         return (
@@ -289,10 +351,24 @@ class LMDBVideoDataset(Dataset[dict[str, Any]]):
         )
 
 
-def _in_layout(pixels: Pixels, layout: str) -> Pixels:
-    axes = _LAYOUTS[layout]
-    return pixels.permute(axes) if isinstance(pixels, torch.Tensor) else pixels.transpose(axes)
+def is_ours(choice: object) -> bool:
+    """Whether a picker or a crop runs none of the user's code that may draw random numbers."""
+    if isinstance(choice, Windows) and choice.pick:
+        return False
+    return choice is None or type(choice) is int or type(choice).__module__.startswith("lmdbvid.")
 
 
-def _as_tensor(pixels: Pixels) -> torch.Tensor:
-    return pixels if isinstance(pixels, torch.Tensor) else torch.from_numpy(pixels)
+def _frames_of_sound(plan: SamplePlan, *, by_crop: bool = True) -> NDArray[np.int64] | None:
+    """By view. Without any, a sample has the sound of its whole row."""
+    main = plan.main
+    if main is None:
+        return None
+    num_crops = reports.crops_in_reports(main) if by_crop else 1
+    return reports.by_view(main.moments.clips_of(None, plan.row), num_crops, np.int64)
+
+
+def _may_repeat(row: Video, name: str) -> bool:
+    """Whether a field says what the sample's entry of that name says."""
+    if name.endswith("_is_held"):
+        return name in row.arrays
+    return name in ("key", "label") and is_built_in(row, name)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from lmdbvid import checks
+from lmdbvid.compat import batched
 from lmdbvid.errors import InputError, UnknownKeyError
 from lmdbvid.format.columns import ARRAY_TYPES, ColumnArray
 from lmdbvid.lists.columns import normal
@@ -20,9 +22,29 @@ from lmdbvid.packs.video import Video
 from lmdbvid.training.batches.collate import Ragged
 
 from .context import SampleContext
-from .views import Views
+from .coordinates import Coordinates, Placed
+from .plan import SamplePlan, Shot
+from .reports import by_view, crops_in_reports
+from .view import Entry
 
 _TORCH_TYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in ARRAY_TYPES}
+
+
+def checked_fields(fields: Sequence[str | Coordinates]) -> tuple[str | Coordinates, ...]:
+    fields = fields if isinstance(fields, str) else tuple(fields)
+    checks.names("fields", fields if isinstance(fields, str) else names_of(fields))
+    return tuple(fields)
+
+
+def names_of(fields: Sequence[str | Coordinates]) -> list[str]:
+    return [field.name if isinstance(field, Coordinates) else field for field in fields]
+
+
+def check_coordinates(fields: Sequence[str | Coordinates], entries: Sequence[Entry]) -> None:
+    single = [entry.name for entry in entries if not entry.is_list]
+    for field in fields:
+        if isinstance(field, Coordinates) and (field.view or entries[0].name) not in single:
+            raise InputError(f"{field!r} must follow a view of one clip. Pass view= one of {single}.")
 
 
 def checked_defaults(defaults: Mapping[str, Any] | None, fields: Sequence[str]) -> dict[str, Any]:
@@ -40,22 +62,43 @@ def checked_defaults(defaults: Mapping[str, Any] | None, fields: Sequence[str]) 
     return checked
 
 
-def read_field(
-    video: Video,
-    name: str,
-    views: Views | None,
-    defaults: Mapping[str, Any],
-    context: SampleContext,
-) -> Any:
-    """A value that is the sample's own to change. A sample without frames has no `views`."""
-    if views and name in video.arrays:
-        indices = views.indices_of(name, video)
-        array = video.read_array(name, indices.ravel())
-        return torch.from_numpy(array.reshape(*indices.shape, *array.shape[1:]))
-    if views and name in views.offset_names:
+def read_field(plan: SamplePlan, name: str, defaults: Mapping[str, Any], context: SampleContext) -> Any:
+    """A value that is the sample's own to change."""
+    video, main = plan.row, plan.main
+    if main and name in video.arrays:
+        frames = by_view(main.moments.clips_of(name, video), crops_in_reports(main), np.int64)
+        rows = video.read_array(name, frames.ravel())
+        if not isinstance(rows, list):
+            return torch.from_numpy(rows.reshape(*frames.shape, *rows.shape[1:]))
+        by_frame = [torch.from_numpy(np.array(one)) for one in rows]
+        return Ragged(by_frame if frames.ndim == 1 else batched(by_frame, frames.shape[1]))
+    if main and name in main.moments.offset_names:
         raise UnknownKeyError(
             f"offsets= names {name!r}, but {video.key!r} has no such per-frame array, only {video.arrays}."
         )
+    return _read_value(video, name, defaults, context)
+
+
+def place(plan: SamplePlan, field: Coordinates, defaults: Mapping[str, Any]) -> Placed | None:
+    """None if the view that it follows has no medium in this row."""
+    shot = _shot_of(plan, field)
+    if shot is None:
+        return None
+    video, name = shot.video, field.name
+    if name not in video.arrays:
+        value = _read_value(plan.row, name, defaults, SampleContext(None))
+        return Placed(field, shot, [[[] if value is None else value]] * len(shot.clips), is_by_frame=False)
+    clips = shot.moments.clips_of(name, video) if name in shot.moments.offset_names else shot.clips
+    return Placed(field, shot, [list(video.read_array(name, clip)) for clip in clips], is_by_frame=True)
+
+
+def _shot_of(plan: SamplePlan, field: Coordinates) -> Shot | None:
+    return next(
+        (shot for shot in plan.shots if shot.entry.name == (field.view or plan.entries[0].name)), None
+    )
+
+
+def _read_value(video: Video, name: str, defaults: Mapping[str, Any], context: SampleContext) -> Any:
     value = _own_value(video, name)
     if value is ABSENT and name in BUILT_IN and not _is_field_of_split(video, name):
         return video.row.built_in(name)
@@ -69,10 +112,11 @@ def read_field(
     return Ragged(value) if isinstance(value, list) else value
 
 
-def prefetch_field(video: Video, name: str, views: Views | None) -> None:
+def prefetch_field(plan: SamplePlan, name: str) -> None:
     """Ask for the bytes that `read_field` needs."""
-    if views and name in video.arrays:
-        video.read_array(name, views.indices_of(name, video).ravel())
+    video, main = plan.row, plan.main
+    if main and name in video.arrays:
+        video.read_array(name, np.ravel(main.moments.clips_of(name, video)))
     elif isinstance(value := _own_value(video, name), ColumnArray):
         value.files.hold(value.data)
     elif is_built_in(video, name):
@@ -82,6 +126,13 @@ def prefetch_field(video: Video, name: str, views: Views | None) -> None:
 def is_built_in(video: Video, name: str) -> bool:
     """Whether the name means a built-in column here, and not a field of the user's."""
     return name in BUILT_IN and not _is_field_of_split(video, name) and _own_value(video, name) is ABSENT
+
+
+def holds_classes(video: Video, name: str) -> bool:
+    """Whether a field is known to hold class numbers, as COCO's `categories` do."""
+    if name == "categories":
+        return "annotations" in video.row.table.fields
+    return name == LABELS or (name == "label" and is_built_in(video, name))
 
 
 def array_shapes(video: Video, names: Sequence[str]) -> dict[str, tuple[int, ...]]:

@@ -5,42 +5,47 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from torch.utils.data import Dataset
 
 from lmdbvid.errors import InputError
-from lmdbvid.media import core
 from lmdbvid.media.decode.cursor import ranges_to_read
-from lmdbvid.packs.store import Store, training_rows
-from lmdbvid.packs.video import plan_of, raw_of
+from lmdbvid.media.decode.plan import plan_frames
+from lmdbvid.packs.store import Store
+from lmdbvid.packs.video import raw_of, reader_of
+from lmdbvid.training import generators
 
-from . import prefetch
-from .indexing import read_batch, seeds_from_sampler
-from .transforms.torch_random import seeded_torch
+from .base import PackDataset
+from .seeds import SampleSeeds
 
 
-class LMDBImageFolder(Dataset[tuple[Any, Any]]):
-    """(RGB PIL image, label) through `transform` and `target_transform`. A video gives its first frame."""
+class LMDBImageFolder(PackDataset[tuple[Any, Any]]):
+    """(RGB PIL image, label) through `transform` and `target_transform`. A video gives its first frame.
+
+    Args:
+        root: torchvision's name for `path`.
+        classes: As for `LMDBVideoDataset`.
+    """
 
     def __init__(
         self,
-        path: str | os.PathLike[str] | Store,
+        path: str | os.PathLike[str] | Store | None = None,
         transform: Callable[[Image.Image], Any] | None = None,
         target_transform: Callable[[int], Any] | None = None,
         *,
+        root: str | os.PathLike[str] | Store | None = None,
         split: str | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
-        core.warn_if_not_built()  # here, and not in every worker
-        self.rows = training_rows(path if isinstance(path, Store) else Store(path), split)
+        given = [one for one in (path, root) if one is not None]
+        if len(given) != 1:
+            raise InputError("LMDBImageFolder takes the pack once: as its first argument, or as root=.")
+        super().__init__(given[0], split, classes, seed=0)
+        self.root = str(self.store.path)
         self.transform, self.target_transform = transform, target_transform
-
-    @property
-    def classes(self) -> list[str]:
-        return self.rows.classes
 
     @property
     def class_to_idx(self) -> dict[str, int]:
@@ -48,32 +53,56 @@ class LMDBImageFolder(Dataset[tuple[Any, Any]]):
 
     @property
     def targets(self) -> NDArray[np.int64]:
-        return self.rows.columns("label")["label"]
+        labels: NDArray[np.int64] = self.relabelled(self.rows.columns("label")["label"])
+        return labels
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    @property
+    def samples(self) -> Sequence[tuple[str, int]]:
+        """The key and the label of each image. They are read when asked for, and not kept."""
+        return _Samples(self)
+
+    imgs = samples
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         video = self.rows[index]
         if raw_of(video):
             raise InputError(f"{video.key!r} is a raw stream, and no picture. Read it with LMDBVideoDataset.")
-        image = Image.fromarray(video.read([0])[0])
-        seeds = seeds_from_sampler(index, 0, self) if self.transform or self.target_transform else None
-        with seeded_torch(seeds.torch_seed()) if seeds else contextlib.nullcontext():
+        image, label = Image.fromarray(video.read([0])[0]), self.relabelled(video.label)
+        seeds = self._begin_read(index)[1] if self.runs_user_code else None
+        with generators.seeded(seeds.global_seed) if seeds else contextlib.nullcontext():
             return (
                 self.transform(image) if self.transform else image,
-                self.target_transform(video.label) if self.target_transform else video.label,
+                self.target_transform(label) if self.target_transform else label,
             )
 
     @property
     def __getitems__(self) -> Callable[[Sequence[int]], list[tuple[Any, Any]]] | None:
         """What a DataLoader calls, if there is one: that bypasses a wrapper which forwards all attributes."""
-        return self._read_batch if prefetch.remote_folder(self.rows) else None
+        return self._read_batch if self.remote_folder else None
 
-    def _read_batch(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
-        return read_batch(self, indices, lambda row: self[indices[row]], draws_alone=False)
+    @property
+    def runs_user_code(self) -> bool:
+        return bool(self.transform or self.target_transform)
 
-    def prefetch_sample(self, index: int, seeds: Sequence[int] | None) -> None:
-        """For the rest of lmdbvid: ask for the bytes that `__getitem__` will."""
+    def prefetch_sample(self, index: int, seeds: SampleSeeds | None) -> None:
         video = self.rows[index]
-        prefetch.fetch_ranges(video, ranges_to_read(plan_of(video, [[0]]), may_sweep=False))
+        plan = plan_frames(reader_of(video), [video.first_frame])
+        video.item.blob.hold(ranges_to_read(plan, may_sweep=False))
+
+
+class _Samples(Sequence[tuple[str, int]]):
+    def __init__(self, dataset: LMDBImageFolder) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> tuple[str, int]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[tuple[str, int]]: ...
+    def __getitem__(self, index: int | slice) -> tuple[str, int] | list[tuple[str, int]]:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        video = self._dataset.rows[index]
+        return video.key, self._dataset.relabelled(video.label)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -11,11 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError, MediaError
-from lmdbvid.packs.video import Video
+from lmdbvid.media.track import ROUNDING_SECONDS
+from lmdbvid.packs.video import Video, reader_of
 
 Picker = Callable[[Video, np.random.Generator], ArrayLike]
 
 _TIMESTAMP_SLACK_SECONDS = 2.002e-3  # containers may round times to the millisecond
+_SAME_RATE = 0.01  # 23.976 fps passes for 24
 
 
 def spread(room: int, views: int) -> list[int]:
@@ -44,6 +48,7 @@ class Clip:
         fps: Instead of a stride: the frames on screen at this rate, whatever the video's own.
         short: For a video too short: "repeat" its last frame, "loop", or "raise".
         views: This many fixed clips, spread from the start to the end; one is centred.
+        from_start: Begin at the video's first frame instead.
     """
 
     length: int
@@ -52,6 +57,7 @@ class Clip:
     fps: float | None = None
     short: Literal["repeat", "loop", "raise"] = "repeat"
     views: int | None = None
+    from_start: bool = False
 
     def __post_init__(self) -> None:
         checks.whole("length", self.length)
@@ -60,6 +66,8 @@ class Clip:
         checks.optional(checks.positive, fps=self.fps)
         if self.stride is not None and self.fps is not None:
             raise InputError("Clip takes a stride or an fps, not both.")
+        if self.from_start and self.views:
+            raise InputError("Clip takes views or from_start, not both.")
 
     def __call__(self, video: Video, rng: np.random.Generator) -> NDArray[np.int64]:
         if self.fps is None or not video.fps:
@@ -81,14 +89,23 @@ class Clip:
 
     def _by_time(self, video: Video, fps: float, rng: np.random.Generator) -> NDArray[np.int64]:
         """4 frames at 10 fps span 0.3 s. So in a video of 2 s, the last start is just before 1.7 s."""
-        slack_seconds = min(_TIMESTAMP_SLACK_SECONDS, 0.5 / video.fps)
-        last_start_seconds = video.duration - (self.length - 1) / fps - slack_seconds
+        last_start_seconds = _usable_seconds(video) - (self.length - 1) / fps
         last_start = int(video.frames_at(last_start_seconds)) if last_start_seconds >= 0 else -1
-        start_seconds = video.times_of(self._starts(video, last_start, rng))
-        seconds = start_seconds[:, None] + np.arange(self.length) / fps
+        starts = np.array(self._starts(video, last_start, rng))
+        seconds = video.times_of(starts)[:, None] + np.arange(self.length) / fps
         if self.short == "loop":
             seconds = (seconds + 1e-6) % video.duration  # so that the very end wraps, however it is rounded
+        if "source_fps" in reader_of(video).track:
+            return _evenly_counted(video, seconds, fps)
         return video.frames_at(seconds)
+
+    def padding(self, video: Video) -> list[bool]:
+        """The frames that lie past the end of a short video."""
+        if self.fps is None or not video.fps:
+            num_real = (video.num_frames - 1) // (self.stride or 1) + 1
+        else:
+            num_real = int(_usable_seconds(video) * self.fps) + 1
+        return [False] * min(num_real, self.length) + [True] * (self.length - num_real)
 
     def _starts(self, video: Video, last_start: int, rng: np.random.Generator) -> list[int]:
         """Each view's first frame. `last_start` is negative if the video is too short."""
@@ -97,10 +114,30 @@ class Clip:
                 f"{video.key!r} has {video.num_frames} frames, too few for {self}. "
                 "Pass short='repeat' or short='loop'."
             )
-        last_start = max(last_start, 0)
+        last_start = 0 if self.from_start else max(last_start, 0)
         if self.views:
             return spread(last_start, self.views)
         return [int(rng.integers(last_start + 1))] if last_start else [0]  # a choice of one draws nothing
+
+
+def _usable_seconds(video: Video) -> float:
+    """The last time at which a frame is surely still on screen."""
+    return max(0.0, video.duration - min(_TIMESTAMP_SLACK_SECONDS, 0.5 / video.fps))
+
+
+def _evenly_counted(video: Video, seconds: NDArray[np.float64], fps: float) -> NDArray[np.int64]:
+    """`frames_at`, for a video that --fps has thinned.
+
+    Its frames keep their own times. From 24 fps to 16 they are 1/24 and 2/24 s apart in turn, and looking
+    them up every 1/16 s would repeat some and skip others. So they are counted off as if they were even,
+    wherever that stays within a frame of the time.
+    """
+    by_time = video.frames_at(seconds)
+    step = 1.0 if math.isclose(video.fps, fps, rel_tol=_SAME_RATE) else video.fps / fps
+    offsets = (np.arange(seconds.shape[1]) * step + ROUNDING_SECONDS * video.fps).astype(np.int64)
+    counted = np.minimum(by_time[:, :1] + offsets, video.num_frames - 1)
+    errors = video.times_of(counted.ravel()).reshape(counted.shape) - seconds
+    return np.where(np.abs(errors) < 1 / video.fps, counted, by_time)
 
 
 @dataclass(frozen=True)
@@ -128,3 +165,45 @@ class Segments:
             fractions = rng.random((1, self.count))
         indices: NDArray[np.int64] = edges[:-1] + (fractions * np.diff(edges)).astype(np.int64)
         return indices if len(indices) > 1 else indices[0]
+
+    def padding(self, video: Video) -> list[bool]:
+        """The frames that repeat the one before them. With 2 frames, 5 parts begin at 0, 0, 0, 1 and 1."""
+        if video.num_frames >= self.count:
+            return [False] * self.count
+        firsts = [part * video.num_frames // self.count for part in range(self.count)]
+        return [False, *map(operator.eq, firsts, firsts[1:])]
+
+
+class PickerByRow:
+    """A picker that has another rule for each row, as that of `Buckets` has."""
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it runs no code of the user's."""
+        raise NotImplementedError
+
+    def rule_for(self, video: Video) -> Clip:
+        raise NotImplementedError
+
+    def __call__(self, video: Video, rng: np.random.Generator) -> NDArray[np.int64]:
+        return self.rule_for(video)(video, rng)
+
+
+def as_picker(frames: Picker | int) -> Picker:
+    return frames if callable(frames) else Clip(checks.whole("frames", frames), views=1)
+
+
+def padding_of(picker: Picker, video: Video) -> list[bool] | None:
+    """None for a function of the user's, of whose frames nothing is known."""
+    if isinstance(picker, Clip | Segments) and type(picker).__call__ in (Clip.__call__, Segments.__call__):
+        return picker.padding(video)
+    return None
+
+
+def can_foresee(picker: Picker, *, with_seeds: bool) -> bool:
+    """Whether choosing the frames early runs only our own code, and chooses the same."""
+    if isinstance(picker, PickerByRow):
+        return with_seeds and picker.is_built_in
+    if type(picker) is Clip:
+        return with_seeds or picker.views is not None or picker.from_start
+    return type(picker) is Segments and (with_seeds or picker.views is not None)

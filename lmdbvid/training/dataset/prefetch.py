@@ -1,63 +1,48 @@
-"""Asking for a remote sample's bytes before its turn, without decoding, and without any code of the user's.
+"""Asking for a remote sample's bytes before its turn.
 
-The sample is planned a second time when it is read. So a wrong guess here costs time, and changes no sample.
+The sample is planned again when it is read. So a wrong guess here costs time, and changes no sample.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Hashable
+from typing import Any
 
-from lmdbvid.format.blob import ByteRange
-from lmdbvid.io.folder import Folder
-from lmdbvid.media.decode.cursor import ranges_to_read
-from lmdbvid.packs.store import Videos
-from lmdbvid.packs.video import Video, plan_of
-
-from .pickers import Clip, Picker, Segments
-from .resample import buckets_behind
-from .views import Views
-from .windows import Windows
-
-WHOLE_ITEM_BYTES = 4 << 20  # fetching this much takes about as long as waiting for one more request
+from lmdbvid.io import retry
+from lmdbvid.io.prefetch import Prefetch, Prefetcher
 
 
-class Prefetching(Protocol):
-    """Our datasets."""
+class SamplePrefetcher:
+    """Has the bytes of samples fetched, and keeps them until each has been read. Samples go by any key."""
 
-    @property
-    def rows(self) -> Videos: ...
+    def __init__(self) -> None:
+        self._prefetcher = Prefetcher()
+        self._prefetches: dict[Hashable, Prefetch] = {}
 
-    def prefetch_sample(self, index: int, seeds: Sequence[int] | None) -> None:
-        """`seeds` are the sampler's or a draw from torch, and None if they cannot be known yet."""
+    def start(self, key: Hashable, ask_for_bytes: Callable[[], object]) -> None:
+        self._prefetches[key] = self._prefetcher.start(ask_for_bytes)
 
+    def wait_for(self, key: Hashable) -> None:
+        if prefetch := self._prefetches.get(key):
+            self._prefetcher.wait(prefetch)
 
-def remote_folder(rows: Videos) -> Folder | None:
-    folder = rows.row_table.pack.folder
-    return folder if folder.is_remote else None
+    def forget(self, key: Hashable) -> None:
+        if prefetch := self._prefetches.pop(key, None):
+            self._prefetcher.drop(prefetch)
 
+    def forget_where(self, is_cancelled: Callable[[Any], bool]) -> None:
+        for key in filter(is_cancelled, self._prefetches.copy()):  # a copy, since other threads forget theirs
+            self.forget(key)
 
-def can_foresee(frames: Picker | Windows, *, with_seeds: bool) -> bool:
-    """Whether choosing the frames early runs only our own code, and chooses the same."""
-    if isinstance(frames, Windows):
-        return type(frames) is Windows and frames.pick is None
-    if isinstance(frames, Clip | Segments):
-        return type(frames) in (Clip, Segments) and (with_seeds or frames.views is not None)
-    buckets = buckets_behind(frames)
-    return with_seeds and buckets is not None and buckets.is_built_in()
+    def end_requests_at_close(self) -> None:
+        """Of the calling thread too."""
+        retry.give_up_when(self._prefetcher.is_closed)
 
+    def close(self) -> None:
+        self._prefetcher.close()
 
-def packet_ranges(streams: Mapping[str, Video], views: Views, *, may_sweep: bool) -> list[ByteRange]:
-    plans = [plan_of(stream, views.clips_of(name, stream)) for name, stream in streams.items()]
-    return [found for plan in plans for found in ranges_to_read(plan, may_sweep=may_sweep)]
+    def __enter__(self) -> SamplePrefetcher:
+        return self
 
-
-def fetch_ranges(video: Video, ranges: Iterable[ByteRange]) -> None:
-    if video.key:
-        video.item.blob.hold(sorted(ranges))
-
-
-def fetch_whole_if_small(video: Video) -> None:
-    """For a sample whose frames cannot be foreseen."""
-    if video.item.blob.size <= WHOLE_ITEM_BYTES:
-        fetch_ranges(video, [(0, video.item.blob.size)])
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,6 @@ from .fields import array_shapes
 _NEIGHBOURS = 4096  # rows that are searched for one with the same shapes
 
 
-@runtime_checkable
 class ShapeChooser(Protocol):
     """What is needed of `Buckets`, which gives rows different shapes."""
 
@@ -28,16 +28,12 @@ class ShapeChooser(Protocol):
         self, page: NDArray[np.void], first_row: int, open_row: Callable[[int], Video]
     ) -> NDArray[np.int64]: ...
 
-    def is_built_in(self) -> bool: ...
 
+@dataclass(frozen=True)
+class OfBuckets:
+    """The `frames` or the `crop` of a `Buckets`."""
 
-def buckets_behind(*choosers: object) -> ShapeChooser | None:
-    """The `buckets` of `frames=buckets.frames` or `crop=buckets.crop`."""
-    for chooser in choosers:
-        owner = getattr(chooser, "__self__", None)
-        if isinstance(owner, ShapeChooser):
-            return owner
-    return None
+    buckets: Any
 
 
 def in_same_bucket(

@@ -6,6 +6,7 @@ import array
 import bisect
 import itertools
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
@@ -25,9 +26,9 @@ MAX_OFFSETS = 1_000_000  # for one name
 class Windows:
     """As `frames=`: a sample for each window of `length` frames, as in DALI's `readers.video`.
 
-    Samples gain "start", the window's first frame within the whole video, and "is_pad", which marks frames
-    outside the video or the row's span; those repeat its first or last. Windows count the frames of the
-    item's first stream.
+    Samples gain "start", the window's first frame within the whole video. Frames outside the video or the
+    row's span repeat its first or last, and "is_pad" marks them. Windows count the frames of the item's first
+    stream. A warning counts the rows that are too short for any.
 
     Args:
         stride: The step between frames.
@@ -104,22 +105,31 @@ class _Page(NamedTuple):
 class WindowIndex:
     """Finds a window by its number. It keeps running totals per page of rows, and no list of windows."""
 
-    def __init__(self, rows: Table, windows: Windows) -> None:
-        self._rows, self._windows = rows, windows
+    def __init__(self, rows: Table, windows: Windows, warns: bool = True) -> None:
+        self._rows, self._windows, self._warns = rows, windows, warns
         self._cached_totals: _Totals | None = None
         self._latest_page: _Page | None = None
         self._latest_video: tuple[int, Video] | None = None
 
-    def __reduce__(self) -> tuple[type[WindowIndex], tuple[Table, Windows]]:
-        return WindowIndex, (self._rows, self._windows)
+    def __reduce__(self) -> tuple[type[WindowIndex], tuple[Table, Windows, bool]]:
+        return WindowIndex, (self._rows, self._windows, self._warns and self._cached_totals is None)
 
     def _totals(self) -> _Totals:
         if self._cached_totals is None:
             windows, rows = array.array("q", [0]), array.array("q", [0])  # lists would be 5 times as large
+            left_out = 0
             for page in self._rows.pages():
-                windows.append(windows[-1] + int(self._windows.count(page["num_frames"]).sum()))
+                counts = self._windows.count(page["num_frames"])
+                left_out += len(page) - int(np.count_nonzero(counts))
+                windows.append(windows[-1] + int(counts.sum()))
                 rows.append(rows[-1] + len(page))
             self._cached_totals = _Totals(windows, rows)
+            if left_out and self._warns:
+                warnings.warn(
+                    f"{left_out:,} of {rows[-1]:,} rows have too few frames for one window, and are left "
+                    "out. With Windows(pad=True), short videos are padded instead.",
+                    stacklevel=1,
+                )
         return self._cached_totals
 
     def __len__(self) -> int:

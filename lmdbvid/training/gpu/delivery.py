@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 from lmdbvid.errors import InputError
+from lmdbvid.training.batches.collate import is_plain_tensor
 
 _BUFFERS = 2  # one is filled while the other is copied
 _ALIGNMENT = 256
@@ -86,10 +87,12 @@ class Uploader:
         leaves, structure = tree_flatten(batch)
         offsets, size = {}, 0  # in the pinned buffer, by leaf
         for number, leaf in enumerate(leaves):
-            if isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.layout is torch.strided:
+            if is_plain_tensor(leaf):
                 offsets[number] = size
                 size += math.ceil(leaf.nbytes / _ALIGNMENT) * _ALIGNMENT
-            elif hasattr(leaf, "to") and getattr(leaf, "is_cpu", True):  # a sparse tensor, or a tokenizer's
+            elif hasattr(leaf, "to") and getattr(
+                leaf, "is_cpu", True
+            ):  # such as BoundingBoxes, or a tokenizer's
                 leaves[number] = leaf.to(self._device)
         buffer, model_stream = self._free_buffer(size), torch.cuda.current_stream(self._device)
         model_stream.wait_stream(torch.cuda.default_stream(self._device))  # where NVDEC's threads work

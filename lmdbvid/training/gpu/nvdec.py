@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -17,16 +19,15 @@ from av.video.codeccontext import VideoCodecContext
 
 from lmdbvid.compat import batched
 from lmdbvid.errors import InputError, MediaError
+from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.decoder import open_decoder, planes_hash
 from lmdbvid.media.decode.pictures import decode_frames
 from lmdbvid.media.decode.plain import Opener, PlainDecoder
-from lmdbvid.media.decode.plan import Plan
+from lmdbvid.media.decode.plan import plan_frames
 from lmdbvid.media.ingest.tracks import describe_codec
 from lmdbvid.media.pixels.orientation import turn_shape
-from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import Codec, Track, TrackReader
-from lmdbvid.packs.video import Video, plan_of, read_views
-from lmdbvid.training.dataset.context import Allocate
+from lmdbvid.packs.video import Video, read_into, reader_of
 
 from . import nv12
 
@@ -56,6 +57,15 @@ def _on_gpu(context: VideoCodecContext) -> VideoCodecContext:
     if not context.is_hwaccel:  # PyAV falls back to the CPU without a word
         raise _UnsuitableError(f"this FFmpeg has no CUDA decoder for {context.name}")
     return context
+
+
+_open_decoders = weakref.WeakSet[PlainDecoder]()
+_held_over_fork: list[PlainDecoder] = []
+
+# A fork frees what other threads held, and a child has no CUDA context in which to free a decoder.
+os.register_at_fork(
+    before=lambda: _held_over_fork.extend(_open_decoders), after_in_parent=_held_over_fork.clear
+)
 
 
 class Nvdec:
@@ -99,23 +109,20 @@ class Nvdec:
         decoder: PlainDecoder | None = getattr(self._thread, "decoder", None)
         if decoder is None or decoder.codec != codec:
             decoder = self._thread.decoder = PlainDecoder(codec, self._opener)
+            _open_decoders.add(decoder)
         return decoder
 
-    def read_views(
-        self, video: Video, clips: list[list[int]], specs: Sequence[FrameSpec], allocate: Allocate
-    ) -> torch.Tensor:
-        """As the CPU's, but on the device. What NVDEC cannot decode exactly is decoded on the CPU."""
-        shape = (len(clips), len(specs), len(clips[0]), *specs[0].shape, 3)
-        out = torch.empty(shape, dtype=torch.uint8, device=self.device)
+    def read_into(self, video: Video, outputs: Sequence[Output]) -> None:
+        """As on the CPU, but into tensors on the device. What NVDEC cannot decode exactly is left to that."""
         try:
-            self._decode_into(plan_of(video, clips), specs, out)
+            self._decode_into(reader_of(video), outputs)
             where, reason = "gpu_decoded", ""
         except (MediaError, av.FFmpegError, _UnsuitableError) as error:
-            reason = str(error)
-            pixels = np.empty(shape, np.uint8)
-            read_views(video, clips, specs, pixels)
-            out.copy_(torch.from_numpy(pixels))
-            where = "cpu_decoded"
+            on_cpu = [output._replace(pixels=np.empty(output.pixels.shape, np.uint8)) for output in outputs]
+            read_into(video, on_cpu)
+            for output, decoded in zip(outputs, on_cpu, strict=True):
+                output.pixels[...] = torch.from_numpy(decoded.pixels)
+            where, reason = "cpu_decoded", str(error)
         with self._lock:
             self.counts[where] += 1
             is_first_fallback = where == "cpu_decoded" and self.counts[where] == 1
@@ -125,10 +132,13 @@ class Nvdec:
                 "such clips from now on.",
                 stacklevel=1,
             )
-        return out.flatten(0, 1)
 
-    def _decode_into(self, plan: Plan, specs: Sequence[FrameSpec], out: torch.Tensor) -> None:
-        track, clips = plan.reader.track, np.array(plan.clips)
+    def _decode_into(self, reader: TrackReader, outputs: Sequence[Output]) -> None:
+        track, plan = (
+            reader.track,
+            plan_frames(reader, (frame for output in outputs for frame in output.frames)),
+        )
+        specs = list(dict.fromkeys(output.spec for output in outputs))
         if not _suits(track):
             raise _UnsuitableError("it takes only whole 8-bit 4:2:0 H.264, HEVC, VP9 and AV1, at even sizes")
         if not all(map(nv12.supports, specs)):
@@ -138,7 +148,7 @@ class Nvdec:
             frames = _as_tensors(plan.reader, decoded, self.device)
             if last_frame in frames.indices:
                 _check_hash(plan.reader, frames, last_frame)
-            for number, spec in enumerate(specs):
+            for spec in specs:
                 pixels = nv12.convert(
                     frames.luma,
                     frames.chroma,
@@ -147,9 +157,11 @@ class Nvdec:
                     full_range=frames.color_range == _FULL_RANGE,
                     orientation=track["orientation"],
                 )
-                for index, frame in zip(frames.indices, pixels, strict=True):
-                    for clip, position in np.argwhere(clips == index).tolist():
-                        out[clip, number, position] = frame
+                by_frame: dict[int, Any] = dict(zip(frames.indices, pixels, strict=True))
+                for output in (output for output in outputs if output.spec == spec):
+                    for position, frame in enumerate(output.frames):
+                        if frame in by_frame:
+                            output.pixels[position] = by_frame[frame]
 
 
 def _suits(track: Track) -> bool:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import functools
 import math
 import multiprocessing
+import signal
+import threading
 import time
-import warnings
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, cast
 
@@ -18,13 +21,14 @@ from torch.utils.data import Dataset, default_collate
 
 from lmdbvid import checks
 from lmdbvid.compat import cores
-from lmdbvid.errors import InputError
+from lmdbvid.errors import InputError, LMDBVidError
 from lmdbvid.training.batches.pool import OnRelease
-from lmdbvid.training.dataset.context import CPU_DECODER, Decoder
 from lmdbvid.training.dataset.dataset import LMDBVideoDataset
+from lmdbvid.training.dataset.wrappers import Parts
 from lmdbvid.training.gpu.delivery import Mover, Uploader, resolve
 from lmdbvid.training.gpu.normalize import Channels, Normalizer
 from lmdbvid.training.gpu.nvdec import Nvdec
+from lmdbvid.training.sampling.foreign import ForeignSampler
 from lmdbvid.training.sampling.sampler import Cursor, EpochSampler, ResumableSampler
 
 from .pipeline import Pipeline
@@ -33,7 +37,7 @@ from .process import ProcessProducer, in_worker_process
 from .producer import Collate, Producer
 from .remote import SAMPLES_AHEAD, TrafficMeter, remote_folders
 from .settings import Settings
-from .threads import ThreadProducer
+from .threads import WorkerThreads
 
 # A process gets 4 to 7 threads. A transcoded clip holds the GIL for about a sixth of its time, so that more
 # would saturate it. Images and timesteps do so sooner, but each process costs memory: see docs/memory.md.
@@ -47,7 +51,6 @@ _BatchLoads = Generator[Callable[[], Any], None, None]  # for each batch of an e
 class _Iteration:
     cursor: Cursor  # before the next batch
     received: Cursor  # after the last batch that the loop got. It lags `cursor` just after an error.
-    batches_left: int
     times_placed: int  # the sampler's, when the iteration began
     latest_arrival: float  # by time.perf_counter
 
@@ -59,7 +62,7 @@ class _BatchSamplerStandIn:
     It gives no indices: a DataLoader built on it would quietly lose the epoch, the workers and the device.
     """
 
-    sampler: ResumableSampler[Any]
+    sampler: Any
     batch_size: int
 
     def __iter__(self) -> NoReturn:
@@ -88,7 +91,8 @@ class ClipLoader:
         prefetch: Batches that are prepared ahead, in all. The default is 2, or enough to employ the workers.
         processes: Helper processes to spread the workers over; by default one for every few. More serve
             transforms that are heavy in Python, and 0 keeps the workers in this process.
-        sampler: An lmdbvid sampler, instead of `shuffle` and `seed`.
+        sampler, batch_sampler: Any, as for a DataLoader. One that is not lmdbvid's must take its rank's share
+            itself. It resumes if its order depends only on what its `set_epoch` gets.
         device: Any torch device, where batches arrive. Pixels cross as uint8, and to "cuda" on a side stream.
             On a device without float64, such as "mps", that becomes float32.
         dtype, mean, std: Turn the pixels into `(pixels / 255 - mean) / std`, on the device.
@@ -111,7 +115,8 @@ class ClipLoader:
         prefetch: int | None = None,
         processes: int | None = None,
         collate_fn: Collate | None = None,
-        sampler: ResumableSampler[Any] | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
         device: str | int | torch.device | None = None,
         dtype: torch.dtype | None = None,
         mean: Channels = None,
@@ -119,8 +124,16 @@ class ClipLoader:
         decoder: Literal["cpu", "cuda"] = "cpu",
         multiprocessing_context: str | multiprocessing.context.BaseContext | None = None,
     ) -> None:
-        if sampler is not None:
-            _check_sampler(sampler, batch_size, shuffle, seed, drop_last)
+        self.dataset, self.drop_last = dataset, drop_last
+        self.batch_size = checks.whole("batch_size", batch_size)
+        self._order = _order_of(dataset, sampler, batch_sampler, shuffle, seed)
+        if self._order.yields_batches and (batch_size != 1 or drop_last):
+            raise InputError(
+                "This sampler makes whole batches, so ClipLoader takes no batch_size or drop_last."
+            )
+        self._sampler = next(one for one in (sampler, batch_sampler, self._order) if one is not None)
+        parts = Parts(dataset)
+        parts.refuse_clashing_classes()
         checks.choice("decoder", decoder, ("cpu", "cuda"))
         normalizes = any(option is not None for option in (dtype, mean, std))
         if isinstance(dataset, LMDBVideoDataset) and dataset.frames == 0 and (normalizes or decoder != "cpu"):
@@ -135,20 +148,17 @@ class ClipLoader:
         elif self.device.type != "cpu":
             self._finishers.append(Mover(self.device))
         if normalizes:
-            self._finishers.append(Normalizer(dataset, dtype, mean, std))
+            normalizer = Normalizer(parts, dtype, mean, std)
+            self._finishers = [normalizer.check, *self._finishers, normalizer]
 
-        self.dataset, self.drop_last = dataset, drop_last
-        self.batch_size = checks.whole("batch_size", batch_size)
-        if sampler is None:
-            sampler = EpochSampler(cast(Sized, dataset), shuffle=shuffle, seed=seed)
-        self.sampler = sampler
         self.collate_fn = collate_fn or default_collate
         self.workers = min(8, cores()) if workers is None else checks.whole("workers", workers)
-        self.processes = self._choose_processes(processes)
+        self.processes = self._choose_processes(processes, parts)
         self.prefetch = self._choose_prefetch(prefetch)
         self._multiprocessing_context = multiprocessing_context
 
         self._pipeline: Pipeline | None = None
+        self._parts = parts  # as they were when it started
         self._plan: Iterator[PlannedBatch] = iter(())
         self._ordered: deque[PlannedBatch] = deque()  # in the pipeline, oldest first
         self._settings_of_pipeline: Settings | None = None  # as they were when it started
@@ -157,13 +167,11 @@ class ClipLoader:
         self._meter: TrafficMeter | None = None  # of this process, while workers read remote packs
         self._traffic = Counter[str]()
 
-    def _choose_processes(self, processes: int | None) -> int:
+    def _choose_processes(self, processes: int | None, parts: Parts) -> int:
         if self._nvdec:
             return 0
         if processes is None:
-            num_threads = (
-                THREADS_PER_PROCESS_FOR_URLS if remote_folders(self.dataset) else THREADS_PER_PROCESS
-            )
+            num_threads = THREADS_PER_PROCESS_FOR_URLS if remote_folders(parts) else THREADS_PER_PROCESS
             return max(1, self.workers // num_threads)
         return min(checks.whole("processes", processes, 0), self.workers)
 
@@ -171,22 +179,28 @@ class ClipLoader:
         """By default a batch per process and a sample per worker: 4 for 8 workers and batches of 2."""
         if prefetch is not None:
             return checks.whole("prefetch", prefetch)
-        if self.sampler.yields_batches:  # of sizes that are not known here
+        if self._order.yields_batches:  # of sizes that are not known here
             return max(2, self.processes)
         return max(2, self.processes, math.ceil(self.workers / self.batch_size))
 
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank."""
-        return self._count_batches(start=0)
-
-    def _count_batches(self, start: int) -> int:
-        full_batches, steps_left = divmod(len(self.sampler.positions(start)), self.batch_size)
+        full_batches, steps_left = divmod(len(self._order), self.batch_size)
         return full_batches + 1 if steps_left and not self.drop_last else full_batches
+
+    def _has_batch(self, cursor: Cursor) -> bool:
+        needed = self.batch_size if self.drop_last else 1
+        return self._order.count_steps(cursor, needed) >= needed
+
+    @property
+    def sampler(self) -> Any:
+        """The sampler or the batch sampler that it was given, or else its own `EpochSampler`."""
+        return self._sampler
 
     @property
     def epoch(self) -> int:
         """The epoch in progress, or else the next."""
-        return self.sampler.epoch
+        return self._order.epoch
 
     @property
     def batch_sampler(self) -> _BatchSamplerStandIn:
@@ -195,17 +209,17 @@ class ClipLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Optional: epochs count up by themselves."""
-        self.sampler.set_epoch(epoch)
+        self._order.set_epoch(epoch)
         self._iteration = None
 
     def state_dict(self) -> dict[str, int]:
-        """The position after the last batch that the loop received: the same on every rank."""
-        cursor = self._iteration.received if self._iteration else self.sampler.next_cursor
-        return self.sampler.state_at(cursor)
+        """The position after the last batch that the loop received. Every rank can load any rank's."""
+        cursor = self._iteration.received if self._iteration else self._order.next_cursor
+        return self._order.state_at(cursor)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration the rest of the saved epoch, on any number of ranks and workers."""
-        self.sampler.restore(state)
+        self._order.restore(state)
         self._iteration = None
 
     def stats(self) -> dict[str, float]:
@@ -229,9 +243,9 @@ class ClipLoader:
     def peek(self) -> Any:
         """The first batch of the next iteration. It moves nothing, so one rank alone may call it."""
         cursor = self._next_cursor()
-        if not self._count_batches(cursor.start):  # resumed at the end of an epoch
+        if not self._has_batch(cursor):  # resumed at the end of an epoch
             cursor = Cursor(cursor.epoch + 1, start=0, steps_done=0)
-        if not self._count_batches(cursor.start):
+        if not self._has_batch(cursor):
             raise InputError("There is no batch to peek at: this rank has too few samples for one.")
         self._close_if_changed()
         had_workers = self._pipeline is not None
@@ -246,7 +260,7 @@ class ClipLoader:
 
     def _batch_loads(self) -> _BatchLoads:
         iteration = self._begin_iteration()  # at the first `next`: Lightning calls `iter` before `set_epoch`
-        while iteration.batches_left:
+        while self._has_batch(iteration.cursor):
             yield functools.partial(self._next_batch, iteration)
             if self._iteration is not iteration:
                 raise InputError("This iterator is stale: the ClipLoader has since been restarted or moved.")
@@ -254,33 +268,28 @@ class ClipLoader:
 
     def _unended_iteration(self) -> _Iteration | None:
         """The latest iteration, if neither its end nor a `set_epoch` has chosen the next epoch."""
+        self._order.follow_user()
         iteration = self._iteration
-        if iteration and iteration.times_placed == self.sampler.times_placed:
+        if iteration and iteration.times_placed == self._order.times_placed:
             return iteration if iteration.cursor.epoch == self.epoch else None
         return None
 
     def _next_cursor(self) -> Cursor:
         if self._unended_iteration():
             return Cursor(self.epoch + 1, start=0, steps_done=0)
-        return self.sampler.next_cursor
+        return self._order.next_cursor
 
     def _begin_iteration(self) -> _Iteration:
         if unended := self._unended_iteration():
-            if unended.batches_left and self.sampler.ranks.world_size > 1:
-                warnings.warn(
-                    "The last iteration of this ClipLoader was left early, so this rank goes on to the next "
-                    "epoch. Unless all ranks did the same, they now repeat and miss samples. Look at a batch "
-                    "with loader.peek(), or call loader.set_epoch(epoch) before each epoch.",
-                    stacklevel=4,
-                )
-            self.sampler.set_epoch(self.epoch + 1)
+            if self._has_batch(unended.cursor):
+                self._order.refuse_going_on_alone()
+            self._order.set_epoch(self.epoch + 1)
         self._close_if_changed()
-        first = self.sampler.next_cursor
+        first = self._order.next_cursor
         self._iteration = _Iteration(
             cursor=first,
             received=first,
-            batches_left=self._count_batches(first.start),
-            times_placed=self.sampler.times_placed,
+            times_placed=self._order.times_placed,
             latest_arrival=time.perf_counter(),
         )
         return self._iteration
@@ -294,6 +303,7 @@ class ClipLoader:
             raise
         self._pass_batch(iteration)
         iteration.received = iteration.cursor
+        self._order.forget_before(iteration.received)
         arrival = time.perf_counter()
         self._stats["batches"] += 1
         self._stats["samples"] += num_samples
@@ -304,25 +314,27 @@ class ClipLoader:
 
     def _pass_batch(self, iteration: _Iteration) -> None:
         cursor = iteration.cursor
-        steps_done = min(cursor.steps_done + self.batch_size, len(self.sampler.positions(cursor.start)))
-        iteration.cursor = cursor._replace(steps_done=steps_done)
-        iteration.batches_left -= 1
+        iteration.cursor = cursor._replace(
+            steps_done=cursor.steps_done + self._order.count_steps(cursor, self.batch_size)
+        )
 
     def _batch_at(self, cursor: Cursor) -> tuple[Any, int]:
         """The batch, and how many samples it has."""
         if self._pipeline and self._pipeline.is_inherited:
             self.close()
         try:
+            pipeline = self._pipeline or self._start_pipeline()
             if not self._ordered or self._ordered[0].before != cursor:  # prefetched for another place
                 self._discard()
-                self._plan = plan_batches(self.dataset, self.sampler, self.batch_size, self.drop_last, cursor)
-            pipeline = self._pipeline or self._start_pipeline()
+                self._plan = plan_batches(self._parts, self._order, self.batch_size, self.drop_last, cursor)
             self._order_ahead(pipeline)
             result = pipeline.take()
             planned = self._ordered.popleft()
             self._order_ahead(pipeline)
-        except BaseException:
+        except BaseException as error:
             self.close()  # a death or a Ctrl-C may have cut a message in two
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                raise LMDBVidError("ClipLoader has too many open files. Raise `ulimit -n`.") from error
             raise
         if result.error:
             raise result.error
@@ -330,11 +342,11 @@ class ClipLoader:
         del result  # so that the slot is free as soon as a finisher has copied the batch
         for finish in self._finishers:
             batch = finish(batch)
-        return batch, len(planned.order.indices)
+        return batch, len(planned.order.draws)
 
     def _settings(self) -> Settings:
-        options = (self.collate_fn, self.batch_size, self.drop_last, self.sampler, self.sampler.seed)
-        return Settings(self.dataset, *options)
+        options = (self.collate_fn, self.batch_size, self.drop_last, self._order.seed)
+        return Settings(Parts(self.dataset), *options)
 
     def _close_if_changed(self) -> None:
         if self._settings_of_pipeline and not self._settings_of_pipeline.same_as(self._settings()):
@@ -343,14 +355,14 @@ class ClipLoader:
     def _order_ahead(self, pipeline: Pipeline) -> None:
         """Only `prefetch` batches are made ahead. Of those after them, a remote pack's bytes are fetched."""
         samples_ahead = SAMPLES_AHEAD * max(1, self.processes) if self._meter else 0
-        num_samples = sum(len(planned.order.indices) for planned in self._ordered)
+        num_samples = sum(len(planned.order.draws) for planned in self._ordered)
         while len(self._ordered) < self.prefetch or num_samples < samples_ahead:
             planned = next(self._plan, None)
             if planned is None:
                 return
             self._ordered.append(planned)
             pipeline.order(planned.order)
-            num_samples += len(planned.order.indices)
+            num_samples += len(planned.order.draws)
 
     def _discard(self) -> None:
         self._ordered.clear()
@@ -359,35 +371,33 @@ class ClipLoader:
 
     def _start_pipeline(self) -> Pipeline:
         self._settings_of_pipeline = self._settings()
-        meter = TrafficMeter(self.dataset)
+        self._parts = Parts(self.dataset)
+        meter = TrafficMeter(self._parts)
         self._meter = meter if meter.folders else None
-        self._pipeline = Pipeline(
-            self._start_producers, self.prefetch, self._traffic if self._meter else None
-        )
-        weakref.finalize(self, self._pipeline.stop_without_waiting)
+        with _ctrl_c_put_off():
+            self._pipeline = Pipeline(
+                self._start_producers, self.prefetch, self._traffic if self._meter else None
+            )
+            weakref.finalize(self, self._pipeline.stop_without_waiting)
         return self._pipeline
 
-    def _start_producers(self, on_release: OnRelease) -> list[Producer]:
+    def _start_producers(self, on_release: OnRelease) -> Iterator[Producer]:
         if not self.processes:
-            decoder: Decoder = self._nvdec or CPU_DECODER
-            return [ThreadProducer(self.dataset, self.collate_fn, decoder, self.workers, on_release)]
+            yield WorkerThreads(
+                self._parts, self.collate_fn, self.workers, decoder=self._nvdec, on_release=on_release
+            )
         context = self._multiprocessing_context
-        if not isinstance(context, multiprocessing.context.BaseContext):
+        if self.processes and not isinstance(context, multiprocessing.context.BaseContext):
             context = multiprocessing.get_context(context)
-        seed = hash((torch.initial_seed(), self.sampler.seed, self.epoch, *self.sampler.ranks)) % 2**62
-        producers: list[Producer] = []
         for number in range(self.processes):
             num_threads = len(range(number, self.workers, self.processes))  # 8 over 3 are 3, 3 and 2
-            producers.append(
-                ProcessProducer(
-                    self.dataset, self.collate_fn, num_threads, on_release, context, seed + number
-                )
-            )
-        return producers
+            yield ProcessProducer(self._parts, self.collate_fn, num_threads, on_release, context)
 
     def close(self) -> None:
         """End the workers now, rather than with the loader. Iterating again starts new ones."""
         if self._pipeline:
+            with _ctrl_c_put_off():
+                self._pipeline.stop_without_waiting()
             self._pipeline.stop()
             self._read_meter()
         self._pipeline = self._settings_of_pipeline = None
@@ -417,15 +427,42 @@ class _Batches(Iterator[Any]):
         self._loads.close()
 
 
-def _check_sampler(sampler: object, batch_size: int, shuffle: bool, seed: int, drop_last: bool) -> None:
-    if not isinstance(sampler, ResumableSampler):
-        raise InputError(
-            f"ClipLoader takes lmdbvid's samplers, not {type(sampler).__name__}; use a DataLoader."
-        )
-    if shuffle or seed:
+@contextlib.contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """In the midst of starting or ending processes, it would leave some that nothing refers to."""
+    handler, pressed = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda _, frame: pressed.append(frame))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(signal.SIGINT, pressed[0])
+
+
+def _order_of(
+    dataset: Any, sampler: Any, batch_sampler: Any, shuffle: bool, seed: int
+) -> ResumableSampler[Any]:
+    if sampler is not None and batch_sampler is not None:
+        raise InputError("ClipLoader takes a sampler or a batch_sampler, not both.")
+    given = sampler if batch_sampler is None else batch_sampler
+    if given is None:
+        return EpochSampler(dataset, shuffle=shuffle, seed=seed)
+    is_ours = isinstance(given, ResumableSampler)
+    if is_ours and batch_sampler is not None and not given.yields_batches:
+        raise InputError(f"{type(given).__name__} gives single indices. Pass it as sampler=.")
+    orders_itself = not is_ours or type(given).__iter__ is not ResumableSampler.__iter__
+    if shuffle or (seed and not orders_itself):
         raise InputError("Give shuffle and seed to the sampler, not to ClipLoader as well.")
-    if sampler.yields_batches and (batch_size != 1 or drop_last):
-        raise InputError("This sampler makes whole batches, so ClipLoader takes no batch_size or drop_last.")
+    if not orders_itself:
+        return cast(ResumableSampler[Any], given)
+    yields_batches = batch_sampler is not None or (is_ours and given.yields_batches)
+    return ForeignSampler(
+        given, dataset, yields_batches=yields_batches, seed=seed or (given.seed if is_ours else 0)
+    )
 
 
 def _devices(

@@ -8,7 +8,7 @@ import os
 import queue
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lmdbvid.training.batches.pool import OnRelease, Pool
@@ -45,7 +45,7 @@ class Pipeline:
 
     def __init__(
         self,
-        start_producers: Callable[[OnRelease], list[Producer]],
+        start_producers: Callable[[OnRelease], Iterator[Producer]],
         prefetch: int,
         traffic: Counter[str] | None,
     ) -> None:
@@ -53,19 +53,25 @@ class Pipeline:
         self._traffic = traffic
         events: queue.SimpleQueue[_Event] = queue.SimpleQueue()  # unlike Queue, safe inside finalizers
         self._events = events
-        self._producers = start_producers(lambda: events.put(_Signal.SLOT_RELEASED))
+        self._producers: list[Producer] = []
         self._prefetch, self._owner_pid = prefetch, os.getpid()
         self._pool = Pool(prefetch + _KEPT_BATCHES)
         self._num_ordered = self._num_taken = 0
         self._producer_of_job: dict[int, Producer] = {}
         self._turn = -1  # the number of the producer that has the latest order
-        self._stopping = False
         self._arrived: dict[int, Result] = {}
         # The number of each job that has reached its producer, or the error that ended dispatching.
         self._submitted: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
         self._interrupted: queue.SimpleQueue[None] = queue.SimpleQueue()  # an Event that finalizers may set
         self._thread = threading.Thread(target=self._run, name="lmdbvid-dispatch", daemon=True)
-        self._thread.start()
+        try:
+            for producer in start_producers(lambda: events.put(_Signal.SLOT_RELEASED)):
+                self._producers.append(producer)
+        except BaseException:
+            self.stop_without_waiting()
+            raise
+        finally:
+            self._thread.start()  # after the forks. It also waits for the producers to end
         atexit.register(self.stop)
 
     @property
@@ -105,10 +111,9 @@ class Pipeline:
 
     def stop_without_waiting(self) -> None:
         """For a finalizer, which may run under any lock, such as one that a worker waits for."""
-        if not self.is_inherited and not self._stopping:
-            self._stopping = True
+        if not self.is_inherited:
             self._events.put(_Signal.STOP)
-            for producer in self._producers:
+            for producer in self._producers.copy():
                 producer.interrupt()
             self._interrupted.put(None)
 

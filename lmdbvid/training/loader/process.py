@@ -7,25 +7,25 @@ import gc
 import multiprocessing.process
 import os
 import pickle
-import queue
-import random
+import secrets
 import signal
 import socket
 import threading
 import traceback
+from collections.abc import Iterator
 from multiprocessing import current_process
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import default_collate, get_worker_info
 
 from lmdbvid.errors import LMDBVidError
+from lmdbvid.training import generators
 from lmdbvid.training.batches.batch import Batch
 from lmdbvid.training.batches.pool import OnRelease, Slot
 from lmdbvid.training.batches.transport import SentSlots, deserialize, serialize
-from lmdbvid.training.dataset.context import CPU_DECODER
+from lmdbvid.training.dataset.wrappers import Parts
 
 from .producer import Collate, Job, Result
 from .remote import TrafficMeter
@@ -63,17 +63,28 @@ class _Cancel(NamedTuple):
     below: int
 
 
+@contextlib.contextmanager
+def _socket_of(connection: Connection) -> Iterator[socket.socket]:
+    """It takes no further descriptor, of which there may be none left."""
+    channel = socket.socket(fileno=connection.fileno())
+    try:
+        channel.setblocking(True)  # which a default timeout would have changed for the connection too
+        yield channel
+    finally:
+        channel.detach()
+
+
 def _send_descriptor(connection: Connection, descriptor: int) -> None:
     """Not multiprocessing's `send_handle`: on macOS and from Python 3.14, that waits for a byte in reply.
 
     Results come back over the same socket, so the thread that reads those could take the byte.
     """
-    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as channel:
+    with _socket_of(connection) as channel:
         socket.send_fds(channel, [b"d"], [descriptor])
 
 
 def _receive_descriptor(connection: Connection) -> int:
-    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as channel:
+    with _socket_of(connection) as channel:
         message, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
     if not message:
         raise EOFError
@@ -87,12 +98,11 @@ class ProcessProducer:
 
     def __init__(
         self,
-        dataset: Dataset[Any],
+        parts: Parts,
         collate: Collate,
         num_threads: int,
         on_release: OnRelease,
         context: Any,
-        seed: int,
     ) -> None:
         self._connection, helpers_end = context.Pipe()
         self._on_release = on_release
@@ -103,7 +113,7 @@ class ProcessProducer:
         inherited_end = self._connection if self._start_method == "fork" else None
         self._process = context.Process(
             target=_run_helper,
-            args=(helpers_end, inherited_end, dataset, collate, num_threads, seed),
+            args=(helpers_end, inherited_end, parts, collate, num_threads),
             name=PROCESS_NAME,
             daemon=True,
         )
@@ -114,19 +124,19 @@ class ProcessProducer:
                 raise self._failed_start(type(error).__name__) from error
 
     def announce(self, job: Job) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(ConnectionError):
             self._connection.send(_Announce(job))
 
     def submit(self, job: Job, slot: Slot) -> None:
         self._slot_of_job[job.number] = slot
         descriptor = self._sent.descriptor_to_send(slot)
-        with contextlib.suppress(OSError):  # `receive` reports a death
+        with contextlib.suppress(ConnectionError):  # `receive` reports a death
             self._connection.send(_Submit(job, slot.number, descriptor is not None))
             if descriptor is not None:
                 _send_descriptor(self._connection, descriptor)
 
     def cancel(self, below: int) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(ConnectionError):
             self._connection.send(_Cancel(below))
 
     def receive(self) -> Result:
@@ -174,31 +184,29 @@ class ProcessProducer:
 def _run_helper(
     connection: Connection,
     inherited_end: Connection | None,
-    dataset: Dataset[Any],
+    parts: Parts,
     collate: Collate,
     num_threads: int,
-    seed: int,
 ) -> None:
     if inherited_end:
         inherited_end.close()  # or the trainer's death would not close the socket
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the trainer's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not a checkpointing handler that came with the fork
+    if (
+        parts.has_user_wrapper
+        or collate is not default_collate
+        or any(one.runs_user_code for one in parts.ours)
+    ):
+        generators.redirect()  # now, since it cannot see what is frozen
     gc.freeze()  # collecting what came with the fork would copy its pages, and can wait on lost threads
     torch.set_num_threads(1)
-    torch.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed % (1 << 32))
-    outbox: queue.SimpleQueue[Result] = queue.SimpleQueue()
-
-    def deliver(result: Result, batch: Batch) -> None:
-        outbox.put(_sendable(result, batch))
-
-    meter = TrafficMeter(dataset)
-    threads = WorkerThreads(dataset, collate, CPU_DECODER, num_threads, deliver)
+    generators.reseed(secrets.randbits(56))  # for threads that the user's code starts, which no seed reaches
+    meter = TrafficMeter(parts)
+    threads = WorkerThreads(parts, collate, num_threads, make_sendable=_sendable)
     threading.Thread(target=_listen, args=(connection, threads), daemon=True).start()
     with contextlib.suppress(OSError):
         while True:
-            connection.send(outbox.get()._replace(traffic=meter.since_last_time()))
+            connection.send(threads.receive()._replace(traffic=meter.since_last_time()))
 
 
 def _listen(connection: Connection, threads: WorkerThreads) -> None:

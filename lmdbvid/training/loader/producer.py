@@ -6,16 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from lmdbvid.training.batches.pool import Slot
-from lmdbvid.training.dataset.indexing import Seeds
+from lmdbvid.training.dataset.seeds import Draw
 
 Collate = Callable[[list[Any]], Any]
 
 
 class Order(NamedTuple):
-    """The samples of one batch. The thread that loads a sample makes its SeededIndex from these."""
+    """The samples of one batch."""
 
-    indices: list[int]
-    seeds: list[Seeds]
+    draws: list[Draw]
     carries_on: list[bool]  # whether each needs the thread of the sample before it, in this batch or the last
 
 

@@ -9,17 +9,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import Dataset
 
 from lmdbvid.errors import LMDBVidError
 from lmdbvid.packs.video import Video, reader_of
 from lmdbvid.training.dataset.dataset import LMDBVideoDataset
-from lmdbvid.training.dataset.prefetch import remote_folder
-from lmdbvid.training.dataset.streams import streams_of
-from lmdbvid.training.dataset.views import match_by_index
 from lmdbvid.training.dataset.windows import WindowIndex
-
-from .wrappers import unwrapped
+from lmdbvid.training.dataset.wrappers import Parts
 
 # Samples that lie further apart are not even looked up, so a Subset in random order costs the loop nothing.
 _FARTHEST_NEIGHBOUR_WINDOWS = 1024
@@ -30,13 +25,6 @@ class _Window(NamedTuple):
     dataset: LMDBVideoDataset
     windows: WindowIndex
     number: int
-
-
-class _Row(NamedTuple):
-    dataset: LMDBVideoDataset
-    number: int
-    video: Video
-    streams: dict[str, Video]
 
 
 class _Extent(NamedTuple):
@@ -51,26 +39,29 @@ class _Extent(NamedTuple):
 class SweepFinder:
     """Is told a rank's indices one after the other."""
 
-    def __init__(self, dataset: Dataset[Any]) -> None:
-        self._dataset = dataset
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._has_windows = any(getattr(ours, "window_index", None) is not None for ours in parts.ours)
         self._window: _Window | None = None  # these are of the latest index
         self._extent: _Extent | None = None
-        self._row: _Row | None = None
+        self._row: tuple[LMDBVideoDataset, int, Video] | None = None
         self._shared = False
 
-    def carries_on(self, index: int) -> bool:
+    def carries_on(self, index: Any) -> bool:
         """Whether this sample's window shares frames, or a keyframe, with the one before it.
 
         With a keyframe every 32 frames, every second window of `Windows(16)` shares nothing. A sweep goes on
         over one such window, since a thread knows a sweep by its even steps.
         """
+        if not self._has_windows:
+            return False
         earlier, earlier_extent, shared_before = self._window, self._extent, self._shared
         self._window, self._extent, self._shared = None, None, False
         try:
-            self._window = window = _window_at(self._dataset, index)
+            self._window = window = _window_at(self._parts, index)
             if not (earlier and window and _are_near(earlier, window)):
                 return False
-            if remote_folder(window.dataset.rows):
+            if window.dataset.remote_folder:
                 return _likely_share(earlier, window)
             before = earlier_extent or self._extent_of(earlier)
             self._extent = now = self._extent_of(window)
@@ -82,25 +73,18 @@ class SweepFinder:
         return self._shared or shared_before
 
     def _extent_of(self, window: _Window) -> _Extent:
-        number, start = window.windows.locate(window.number)
-        _, _, video, streams = self._open(window.dataset, number)
-        first_entries, last_entries = [], []
-        for name, stream in streams.items():
-            ends = np.array(
-                [min(max(end, 0), video.num_frames - 1) for end in window.windows.ends(start, name)]
-            )
-            if not match_by_index(video, stream):
-                ends = video.matching_frames(ends, stream)
-            first, last = reader_of(stream).table.take(stream.first_frame + ends)["entry"].tolist()
-            first_entries.append(first)
-            last_entries.append(last)
-        return _Extent(video.item.number, video.first_frame + start, first_entries, last_entries)
-
-    def _open(self, dataset: LMDBVideoDataset, row: int) -> _Row:
-        if not (self._row and self._row.dataset is dataset and self._row.number == row):
-            video = dataset.rows[row]
-            self._row = _Row(dataset, row, video, streams_of(video, dataset.streams))
-        return self._row
+        dataset, (number, start) = window.dataset, window.windows.locate(window.number)
+        if not (self._row and self._row[0] is dataset and self._row[1] == number):
+            self._row = dataset, number, dataset.rows[number]
+        plan, first_entries, last_entries = dataset.foresee(window.number, None, self._row[2]), [], []
+        for shot in plan.shots:
+            if shot.entry.shares_frames:
+                (frames,) = shot.frames
+                ends = reader_of(shot.video).table.take(np.array([min(frames), max(frames)]))
+                first, last = ends["entry"].tolist()
+                first_entries.append(first)
+                last_entries.append(last)
+        return _Extent(plan.row.item.number, plan.row.first_frame + start, first_entries, last_entries)
 
 
 def _are_near(earlier: _Window, later: _Window) -> bool:
@@ -117,11 +101,10 @@ def _likely_share(earlier: _Window, later: _Window) -> bool:
     return row == earlier_row and frames_between < _USUAL_KEYFRAME_INTERVAL
 
 
-def _window_at(dataset: Dataset[Any], index: int) -> _Window | None:
-    """The window that `dataset[index]` reads, unless a subclass counts in a way of its own."""
-    dataset, index = unwrapped(dataset, index)
-    if isinstance(dataset, LMDBVideoDataset):
-        windows = dataset.window_index
-        if windows is not None and 0 <= index < len(windows):
-            return _Window(dataset, windows, index)
+def _window_at(parts: Parts, index: Any) -> _Window | None:
+    """The window that the index reads, unless a subclass counts in a way of its own."""
+    for dataset, inner in parts.reads(index):
+        windows = dataset.window_index if isinstance(dataset, LMDBVideoDataset) else None
+        if isinstance(dataset, LMDBVideoDataset) and windows is not None and inner < len(windows):
+            return _Window(dataset, windows, inner)
     return None

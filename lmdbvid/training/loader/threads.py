@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import queue
 import threading
@@ -10,17 +11,20 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from torch.utils.data import Dataset
+from torch.utils.data import default_collate
 
 from lmdbvid.compat import WAIT_STEP_SECONDS
+from lmdbvid.training import generators
 from lmdbvid.training.batches.batch import Batch, BatchRow
 from lmdbvid.training.batches.collate import tie_all_to_batch
 from lmdbvid.training.batches.pool import OnRelease, Slot
-from lmdbvid.training.dataset.context import Decoder
-from lmdbvid.training.dataset.indexing import SeededIndex, fetch
+from lmdbvid.training.dataset.context import DeviceDecoder, SampleContext, fetch
+from lmdbvid.training.dataset.prefetch import SamplePrefetcher
+from lmdbvid.training.dataset.seeds import Draw, SampleSeeds, seed_of
+from lmdbvid.training.dataset.stock import SeededIndex
+from lmdbvid.training.dataset.wrappers import Parts
 
 from .producer import Collate, Job, Result
-from .remote import SamplePrefetcher
 
 # How long closing waits for samples in progress. A thread cannot be ended, so a stuck one is left behind.
 _JOIN_SECONDS = 3
@@ -39,7 +43,7 @@ _Task = queue.SimpleQueue[tuple[_Progress, int] | None]
 
 
 class WorkerThreads:
-    """Whichever thread finishes a batch's last sample collates it and calls `deliver`, once per job.
+    """A Producer. Whichever thread finishes a batch's last sample collates it, and hands on the result.
 
     The latest task stays open, since the next job may carry it on. Its thread loses nothing by waiting for
     that: all earlier tasks have been taken.
@@ -47,18 +51,23 @@ class WorkerThreads:
 
     def __init__(
         self,
-        dataset: Dataset[Any],
+        parts: Parts,
         collate: Collate,
-        decoder: Decoder,
         num_threads: int,
-        deliver: Callable[[Result, Batch], None],
+        *,
+        decoder: DeviceDecoder | None = None,
+        on_release: OnRelease | None = None,
+        make_sendable: Callable[[Result, Batch], Result] | None = None,
     ) -> None:
-        self._dataset, self._collate, self._decoder, self._deliver = dataset, collate, decoder, deliver
+        """In the training process it has `on_release`, and in a helper `make_sendable`."""
+        self._parts, self._collate, self._decoder = parts, collate, decoder
+        self._on_release, self._make_sendable = on_release, make_sendable
+        self._results: queue.SimpleQueue[Result] = queue.SimpleQueue()
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._open_task: _Task = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._cancelled_below: float = 0
-        self._prefetcher = SamplePrefetcher(dataset)
+        self._prefetcher = SamplePrefetcher()
         self._threads = [
             threading.Thread(target=self._work, name="lmdbvid-worker", daemon=True)
             for _ in range(num_threads)
@@ -67,10 +76,16 @@ class WorkerThreads:
             thread.start()
 
     def announce(self, job: Job) -> None:
-        self._prefetcher.announce(job)
+        for row, draw in enumerate(job.order.draws):
+            self._prefetcher.start((job.number, row), functools.partial(self._prefetch, draw))
 
-    def submit(self, job: Job, slot: Slot, on_release: OnRelease | None = None) -> None:
-        batch = Batch(len(job.order.indices), slot, on_release)
+    def _prefetch(self, draw: Draw) -> None:
+        for dataset, index in self._parts.reads(draw.index):
+            if dataset.remote_folder:
+                dataset.prefetch_sample(index, SampleSeeds.of(draw, dataset.seed, index))
+
+    def submit(self, job: Job, slot: Slot) -> None:
+        batch = Batch(len(job.order.draws), slot, self._on_release)
         progress = _Progress(job, batch)
         for row, carries_on in enumerate(job.order.carries_on):
             if not carries_on:
@@ -81,7 +96,12 @@ class WorkerThreads:
 
     def cancel(self, below: int) -> None:
         self._cancelled_below = max(self._cancelled_below, below)
-        self._prefetcher.cancel(below)
+        self._prefetcher.forget_where(lambda job_and_row: job_and_row[0] < below)
+
+    def receive(self) -> Result:
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._results.get(timeout=WAIT_STEP_SECONDS)
 
     def interrupt(self) -> None:
         """It takes no lock, so a finalizer may call it."""
@@ -109,7 +129,7 @@ class WorkerThreads:
     def _do_row(self, progress: _Progress, row: int) -> None:
         if self._is_wanted(progress):
             self._load(progress, row)
-        self._prefetcher.forget(progress.job.number, row)
+        self._prefetcher.forget((progress.job.number, row))
         with self._lock:
             progress.rows_left -= 1
             was_last = progress.rows_left == 0
@@ -117,13 +137,16 @@ class WorkerThreads:
             self._finish(progress)
 
     def _load(self, progress: _Progress, row: int) -> None:
-        order = progress.job.order
-        index = SeededIndex(order.indices[row], order.seeds[row])
+        draw, parts = progress.job.order.draws[row], self._parts
+        # A wrapper may hand its index to threads of its own, which the context does not reach.
+        index = SeededIndex(draw) if parts.has_user_wrapper and type(draw.index) is int else draw.index
         try:
-            self._prefetcher.wait_for(progress.job, row)
+            self._prefetcher.wait_for((progress.job.number, row))
             if self._is_wanted(progress):  # still
-                destination = BatchRow(progress.batch, row)
-                progress.samples[row] = fetch(self._dataset, index, destination, self._decoder)
+                context = SampleContext(draw, BatchRow(progress.batch, row), self._decoder)
+                progress.samples[row] = fetch(
+                    parts.dataset, index, context, through_user_code=parts.has_user_wrapper
+                )
         except BaseException as error:
             error.add_note(f"While loading sample {index}.")
             progress.error = error
@@ -132,47 +155,15 @@ class WorkerThreads:
         collated = None
         try:
             if self._is_wanted(progress):
-                collated = self._collate(tie_all_to_batch(progress.samples, progress.batch))
+                with self._seeds_of_batch(progress.job):
+                    collated = self._collate(tie_all_to_batch(progress.samples, progress.batch))
         except BaseException as error:
             progress.error = error
         result, batch = Result(progress.job.number, collated, progress.error), progress.batch
         del progress.batch, progress.samples, progress.error  # other threads may still refer to `progress`
-        self._deliver(result, batch)
+        self._results.put(self._make_sendable(result, batch) if self._make_sendable else result)
 
-
-class ThreadProducer:
-    """Worker threads in the training process."""
-
-    def __init__(
-        self,
-        dataset: Dataset[Any],
-        collate: Collate,
-        decoder: Decoder,
-        num_threads: int,
-        on_release: OnRelease,
-    ) -> None:
-        results: queue.SimpleQueue[Result] = queue.SimpleQueue()
-        self._threads = WorkerThreads(
-            dataset, collate, decoder, num_threads, lambda result, _: results.put(result)
-        )
-        self._results, self._on_release = results, on_release
-
-    def announce(self, job: Job) -> None:
-        self._threads.announce(job)
-
-    def submit(self, job: Job, slot: Slot) -> None:
-        self._threads.submit(job, slot, self._on_release)
-
-    def cancel(self, below: int) -> None:
-        self._threads.cancel(below)
-
-    def receive(self) -> Result:
-        while True:
-            with contextlib.suppress(queue.Empty):
-                return self._results.get(timeout=WAIT_STEP_SECONDS)
-
-    def interrupt(self) -> None:
-        self._threads.interrupt()
-
-    def join(self) -> None:
-        self._threads.join()
+    def _seeds_of_batch(self, job: Job) -> contextlib.AbstractContextManager[None]:
+        if self._collate is default_collate:
+            return contextlib.nullcontext()
+        return generators.seeded(seed_of(job.order.draws, "batch"))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,16 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from lmdbvid.errors import InputError
-from lmdbvid.training.dataset.indexing import SeededIndex
+from lmdbvid.training.dataset.seeds import Draw
+from lmdbvid.training.dataset.wrappers import Parts
 
 from .buckets import Buckets, NoBucket
 from .permutation import permute
-from .rows import values_by_index
-from .sampler import ResumableSampler
+from .sampler import Cursor, ResumableSampler
 
 _SAME_RATE = 0.99  # 23.976 fps passes for 24
+_BLOCK_BATCHES = 1024  # how many are computed at once
+_RANKS_FROM = "ranks_from_"  # in a state, followed by a position
 _ASSIGNED_ROW = np.dtype([("bucket", np.int32), ("repeats_frames", np.bool_)])
 
 
@@ -27,6 +31,7 @@ class BucketSampler(ResumableSampler[list[int]]):
     """Whole batches, each from one bucket: a DataLoader's `batch_sampler`, or a ClipLoader's `sampler`.
 
     It decodes nothing, so it also groups cached latents, given the `Buckets` that they were made with.
+    At each step all ranks get the same bucket, but for the last few batches of each, which end the epoch.
     It holds 4 bytes per row. The other arguments are those of `EpochSampler`, and count batches.
 
     Args:
@@ -51,7 +56,7 @@ class BucketSampler(ResumableSampler[list[int]]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        assigned = values_by_index(dataset, lambda part: _assign_rows(part, buckets))
+        assigned = Parts(dataset).values_by_index(lambda part: _assign_rows(part, buckets))
         bucket_of_row = assigned["bucket"]
         row_dtype = np.min_scalar_type(len(bucket_of_row))
         self._rows_of_bucket = [
@@ -77,26 +82,78 @@ class BucketSampler(ResumableSampler[list[int]]):
             )
         self._batch_edges = np.cumsum([0, *batch_counts])
         size = int(self._batch_edges[-1])
+        self._loaded_ranks: dict[int, int] = {}
         super().__init__(
             size, dataset, shuffle=shuffle, seed=seed, even=even, rank=rank, world_size=world_size
         )
 
-    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[list[int]]:
-        """Batches are numbered bucket after bucket.
+    def _ranks_by_position(self, cursor: Cursor) -> dict[int, int]:
+        """How many ranks the epoch has had from each position on. A resumed run may have changed that."""
+        history = {0: 1} | self._loaded_ranks if cursor.start else {0: 1}
+        if history[max(history)] != self.ranks.world_size:
+            history[cursor.start] = self.ranks.world_size
+        return history
 
-        With the edges [0, 3, 8], batch 5 is batch 2 of the second bucket. If its batches have 4 rows, those
-        are the places 8 to 11 of that bucket's shuffled rows.
-        """
-        seeds = (self.seed, epoch)
-        batch_numbers = permute(positions, self.size, seeds) if self.shuffle else positions
-        for number in batch_numbers.tolist():
-            bucket = int(np.searchsorted(self._batch_edges, number, "right")) - 1
-            rows, batch_size = self._rows_of_bucket[bucket], self._batch_sizes[bucket]
-            first = (number - int(self._batch_edges[bucket])) * batch_size
-            places = np.arange(first, min(first + batch_size, len(rows)))
+    def steps(self, cursor: Cursor) -> Iterator[list[Draw]]:
+        """Each change of the number of ranks groups anew what was left of the order before it."""
+        order, passed = self._shuffled(cursor.epoch), 0
+        for position, world_size in sorted(self._ranks_by_position(cursor).items()):
+            order, passed = _in_groups(itertools.islice(order, position - passed, None), world_size), position
+        positions = self.positions(cursor.start)[cursor.steps_done :]
+        if positions:
+            own = itertools.islice(
+                self._padded(order), positions.start - passed, positions.stop - passed, positions.step
+            )
+            yield from (self._batch(cursor.epoch, *batch) for batch in own)
+
+    def _shuffled(self, epoch: int) -> Iterator[tuple[int, int]]:
+        """Each batch's bucket, and its number in that. With the edges [0, 3, 8], batch 5 is (1, 2)."""
+        for first in range(0, self.size, _BLOCK_BATCHES):
+            numbers = np.arange(first, min(first + _BLOCK_BATCHES, self.size))
             if self.shuffle:
-                places = permute(places, len(rows), (*seeds, bucket))
-            yield [SeededIndex(index, seeds) for index in rows[places].tolist()]
+                numbers = permute(numbers, self.size, (self.seed, epoch))
+            buckets = np.searchsorted(self._batch_edges, numbers, "right") - 1
+            yield from zip(buckets.tolist(), (numbers - self._batch_edges[buckets]).tolist(), strict=True)
+
+    def _padded(self, order: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        """Ranks that would have no batch in the last step repeat others of the last bucket."""
+        bucket = number = 0
+        for bucket, number in order:
+            yield bucket, number
+        num_batches = int(self._batch_edges[bucket + 1] - self._batch_edges[bucket])
+        yield from ((bucket, later % num_batches) for later in itertools.count(number + 1))
+
+    def _batch(self, epoch: int, bucket: int, number: int) -> list[Draw]:
+        """With 4 rows to a batch, batch 2 has the places 8 to 11 of its bucket's shuffled rows."""
+        seeds, rows, batch_size = (self.seed, epoch), self._rows_of_bucket[bucket], self._batch_sizes[bucket]
+        places = np.arange(number * batch_size, min((number + 1) * batch_size, len(rows)))
+        if self.shuffle:
+            places = permute(places, len(rows), (*seeds, bucket))
+        return [self._parts.draw(index, seeds) for index in rows[places].tolist()]
+
+    def state_at(self, cursor: Cursor) -> dict[str, int]:
+        history = self._ranks_by_position(cursor).items()
+        ranks = {
+            f"{_RANKS_FROM}{position}": count for position, count in history if (position, count) != (0, 1)
+        }
+        return super().state_at(cursor) | ranks
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        names = (name for name in state if name.startswith(_RANKS_FROM))
+        self._loaded_ranks = {int(name.removeprefix(_RANKS_FROM)): int(state[name]) for name in names}
+
+
+def _in_groups(batches: Iterator[tuple[int, int]], world_size: int) -> Iterator[tuple[int, int]]:
+    """A batch waits until its bucket has one for every rank. Those that wait in vain come last."""
+    waiting = defaultdict(list)
+    for batch in batches:
+        waiting[batch[0]].append(batch)
+        if len(waiting[batch[0]]) == world_size:
+            yield from waiting.pop(batch[0])
+    # Only the last step can be filled up with its own bucket, so the one that lacks most comes last.
+    for left_over in sorted(waiting.values(), key=len, reverse=True):
+        yield from left_over
 
 
 def _assign_rows(dataset: Any, buckets: Buckets) -> NDArray[np.void]:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from lmdbvid import checks
 from lmdbvid.errors import DamagedPackError, InputError, MediaError
 from lmdbvid.packs.video import Video
-from lmdbvid.training.dataset.crops import CenterCrop, Crop
-from lmdbvid.training.dataset.pickers import Clip, longest_clip
+from lmdbvid.training.dataset.crops import CenterCrop, CropByRow
+from lmdbvid.training.dataset.pickers import Clip, PickerByRow, longest_clip
+from lmdbvid.training.dataset.resample import OfBuckets
 
 Shape = tuple[int, int, int]  # frames, height, width
 
@@ -32,12 +33,14 @@ class Buckets:
     """Shapes, each with its batch size: `{(frames, height, width): batch_size}`.
 
     Of the shapes that a row fits, it goes to the longest, then the nearest aspect ratio, then the nearest
-    area. Give the dataset `frames=buckets.frames` and `crop=buckets.crop`.
+    area. A shape of one frame is for images, unless no shape has more. Give the dataset
+    `frames=buckets.frames` and `crop=buckets.crop`.
 
     Args:
         stride: The step between frames.
         fps: Instead of a stride: the frames on screen at this rate, so that a batch's clips last equally
             long. A row then fits a shape if it has the seconds for it.
+        from_start: Begin each clip at its video's first frame, and not at random.
         enlarge: If False, a row fits only shapes that it need not be scaled up for.
         assign: A function of a row's `Video` that returns its shape, or None to leave it out. It must give
             the same answer every time, in every process. A row that does not fit its shape is left out.
@@ -50,6 +53,7 @@ class Buckets:
         *,
         stride: int = 1,
         fps: float | None = None,
+        from_start: bool = False,
         enlarge: bool = True,
         assign: Callable[[Video], Shape | None] | None = None,
         **crop_options: Any,
@@ -64,31 +68,36 @@ class Buckets:
         self.batch_sizes = [checks.whole("A batch size", size) for size in batch_sizes.values()]
         self.stride, self.fps, self.enlarge = stride, fps, enlarge
         self._choose_shape = assign
-        self._pickers = [
-            Clip(frames, stride=stride) if fps is None else Clip(frames, fps=fps)
+        self.pickers = [
+            Clip(frames, stride=stride if fps is None else None, fps=fps, from_start=from_start)
             for frames, _, _ in self.shapes
         ]
-        self._crops = [CenterCrop((height, width), **crop_options) for _, height, width in self.shapes]
+        self.crops = [CenterCrop((height, width), **crop_options) for _, height, width in self.shapes]
 
-    def frames(self, video: Video, rng: np.random.Generator) -> NDArray[np.int64]:
-        return self._pickers[self._bucket_of(video)](video, rng)
+    @property
+    def frames(self) -> PickerByRow:
+        return _Frames(self)
 
-    def crop(self, video: Video, rng: np.random.Generator) -> Crop | list[Crop]:
-        return self._crops[self._bucket_of(video)](video, rng)
+    @property
+    def crop(self) -> CropByRow:
+        return _Crop(self)
 
+    # From here on, all is for the rest of lmdbvid.
+
+    @property
     def is_built_in(self) -> bool:
-        """Whether `frames` runs no code of the user's, for the rest of lmdbvid."""
+        """Whether `frames` runs no code of the user's."""
         return type(self) is Buckets and self._choose_shape is None
 
     def buckets_of_page(
         self, page: NDArray[np.void], first_row: int, open_row: Callable[[int], Video]
     ) -> NDArray[np.int64]:
-        """Each row's bucket or `NoBucket`, for the rest of lmdbvid. Rows are opened only for `assign=`."""
+        """Each row's bucket or `NoBucket`. Rows are opened only for `assign=`."""
         if self._choose_shape is None:
             num_frames = page["num_frames"]
             if self.fps is not None:
                 num_frames = longest_clip(num_frames, page["seconds"], page["fps"], self.fps)
-            return self.assign(num_frames, page["height"], page["width"])
+            return self.assign(num_frames, page["height"], page["width"], page["num_frames"] > 1)
         numbers = np.empty(len(page), np.int64)
         for place in range(len(page)):
             try:
@@ -98,7 +107,7 @@ class Buckets:
         return numbers
 
     def assign(
-        self, num_frames: NDArray[Any], height: NDArray[Any], width: NDArray[Any]
+        self, num_frames: NDArray[Any], height: NDArray[Any], width: NDArray[Any], is_video: NDArray[np.bool_]
     ) -> NDArray[np.int64]:
         """Each row's bucket by the built-in rule, or a `NoBucket`. With `fps`, frames count at that rate.
 
@@ -108,11 +117,14 @@ class Buckets:
         chosen = np.full(len(num_frames), NoBucket.TOO_SHORT.value)
         best_score = np.full(len(num_frames), -np.inf)
         log_height, log_width = np.log(np.maximum(height, 1)), np.log(np.maximum(width, 1))
+        has_clips = any(frames > 1 for frames, _, _ in self.shapes)
         for number, (bucket_frames, bucket_height, bucket_width) in enumerate(self.shapes):
             aspect_error = np.abs(log_width - log_height - math.log(bucket_width / bucket_height))
             area_error = np.abs(log_width + log_height - math.log(bucket_width * bucket_height))
             score = bucket_frames * 1e6 - np.round(aspect_error * 50) * 100 - np.round(area_error, 6)
             better = (num_frames >= self._frames_needed(number)) & (score > best_score)
+            if bucket_frames == 1 and has_clips:  # or a short video would be trained as a still
+                better &= ~is_video
             if not self.enlarge:
                 chosen[better & (chosen < 0)] = NoBucket.TOO_SMALL  # unless a bucket takes it yet
                 better &= self._is_large_enough(number, height, width)
@@ -127,10 +139,10 @@ class Buckets:
     def _is_large_enough(self, number: int, height: Any, width: Any) -> Any:
         """Whether a bucket's crop does not scale this size up. It takes numbers, or arrays of them."""
         _, bucket_height, bucket_width = self.shapes[number]
-        short_side = self._crops[number].short_side or 0
+        short_side = self.crops[number].short_side or 0
         return (height >= max(bucket_height, short_side)) & (width >= max(bucket_width, short_side))
 
-    def _bucket_of(self, video: Video) -> int:
+    def bucket_of(self, video: Video) -> int:
         number = self._number_of(video)
         if number < 0:
             raise MediaError(
@@ -146,7 +158,8 @@ class Buckets:
             seconds = np.array([video.duration], np.float32)
             num_frames = longest_clip(num_frames, seconds, np.array([video.fps]), self.fps)
         if self._choose_shape is None:
-            return int(self.assign(num_frames, np.array([video.height]), np.array([video.width]))[0])
+            height, width, is_video = map(np.array, ([video.height], [video.width], [video.num_frames > 1]))
+            return int(self.assign(num_frames, height, width, is_video)[0])
         try:
             shape: Any = self._choose_shape(video)
         except Exception as error:
@@ -176,3 +189,19 @@ class Buckets:
             NoBucket.DECLINED: "given no bucket by assign=",
             NoBucket.UNREADABLE: "too damaged to pass to assign= (see `lmdbvid verify`)",
         }[why]
+
+
+class _Frames(OfBuckets, PickerByRow):
+    @property
+    def is_built_in(self) -> bool:
+        return bool(self.buckets.is_built_in)
+
+    def rule_for(self, video: Video) -> Clip:
+        picker: Clip = self.buckets.pickers[self.buckets.bucket_of(video)]
+        return picker
+
+
+class _Crop(OfBuckets, CropByRow):
+    def rule_for(self, video: Video) -> CenterCrop:
+        crop: CenterCrop = self.buckets.crops[self.buckets.bucket_of(video)]
+        return crop

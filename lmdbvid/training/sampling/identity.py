@@ -8,35 +8,36 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from torch.utils.data import ConcatDataset, Subset
 
 from lmdbvid.format.schema import dumps
 from lmdbvid.packs.batch import Batch
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.store import Videos
 from lmdbvid.packs.table import Table
+from lmdbvid.training.dataset.wrappers import Parts
 
 _KEYS_COMPARED = 64
-_JSON_BITS = 53  # a larger number would not survive every checkpoint
+JSON_BITS = 53  # a larger number would not survive every checkpoint
 
 
 class RowsInState:
     """A state has a digest of the rows' ids, and the version of each pack. Only fields may change."""
 
-    def __init__(self, dataset: object) -> None:
-        self._parts = list(_parts_of(dataset))
-        self._packs = list(dict.fromkeys(part.pack for part in self._parts if isinstance(part, Table)))
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        found = (getattr(part, "rows", part) for part in parts.datasets)
+        self._tables = [rows.row_table for rows in found if isinstance(rows, Videos)]
+        self._packs = list(dict.fromkeys(table.pack for table in self._tables))
 
     @functools.cached_property
     def _digest(self) -> int:
         digest = xxhash.xxh3_64()
-        for part in self._parts:
-            if isinstance(part, Table):
-                for data in _identity_of(part):
-                    digest.update(data)
-            else:
-                digest.update(np.asarray(part.indices, np.int64).tobytes())
-        return digest.intdigest() >> 64 - _JSON_BITS
+        for table in self._tables:
+            for data in _identity_of(table):
+                digest.update(data)
+        for run in self._parts.runs:
+            digest.update(repr(run).encode() if isinstance(run, range) else run.tobytes())
+        return digest.intdigest() >> 64 - JSON_BITS
 
     def _packs_by_entry(self) -> dict[str, Pack]:
         return {f"version_{n}" if n else "version": pack for n, pack in enumerate(self._packs)}
@@ -63,17 +64,6 @@ class RowsInState:
             if number != pack.version["number"]:
                 stores.append(f"Store({str(pack.path)!r}, version={number})")
         return f"Give the dataset {' and '.join(stores)}" if stores else "Use the same data"
-
-
-def _parts_of(dataset: object) -> Iterator[Table | Subset[Any]]:
-    if isinstance(dataset, ConcatDataset):
-        for part in dataset.datasets:
-            yield from _parts_of(part)
-    elif isinstance(dataset, Subset):
-        yield dataset
-        yield from _parts_of(dataset.dataset)
-    elif isinstance(rows := getattr(dataset, "rows", dataset), Videos):
-        yield rows.row_table
 
 
 def _identity_of(table: Table) -> Iterator[bytes]:

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import os
-import warnings
+import sys
+import types
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch.distributed
 from numpy.typing import NDArray
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler
 
 from lmdbvid import checks
 from lmdbvid.errors import InputError
-from lmdbvid.training.dataset.indexing import SeededIndex
+from lmdbvid.training.dataset.seeds import Draw
+from lmdbvid.training.dataset.stock import SeededIndex
+from lmdbvid.training.dataset.wrappers import Parts
 
 from .identity import RowsInState
 from .permutation import permute
 
 _BLOCK_POSITIONS = 1024  # how many are computed at once
 
+_SHARDING_CODE = ("BatchSamplerShard.", "DataLoaderDispatcher.")  # Accelerate's
+
 T = TypeVar("T")
+Step = Draw | list[Draw]  # a sample, or a whole batch
 
 
 class Ranks(NamedTuple):
@@ -37,14 +43,17 @@ class Cursor(NamedTuple):
     steps_done: int  # on each rank
 
 
-class ResumableSampler(Sampler[T], Generic[T]):
+class ResumableSampler(DistributedSampler[T], Generic[T]):
     """An epoch as one sequence of `size` steps for all ranks, of which each takes every `world_size`-th.
 
     What is at a position depends on the seed and the epoch alone. So a single number says how far all
     ranks have come, and holds for any other number of ranks.
+
+    It takes nothing from DistributedSampler but the type, which tells Lightning not to split it again.
     """
 
     yields_batches = False  # whether a step is a whole batch, rather than a sample
+    knows_later_epochs = True
 
     def __init__(
         self,
@@ -58,7 +67,9 @@ class ResumableSampler(Sampler[T], Generic[T]):
         world_size: int | None,
     ) -> None:
         self.size, self.shuffle, self.seed = size, shuffle, checks.whole("seed", seed, 0)
-        self._rows = RowsInState(dataset)
+        self._parts = Parts(dataset)
+        self._parts.refuse_clashing_classes()
+        self._rows = RowsInState(self._parts)
         self.even = shuffle if even is None else even
         if (rank is None) != (world_size is None):
             raise InputError("Pass both rank and world_size, or neither.")
@@ -68,11 +79,12 @@ class ResumableSampler(Sampler[T], Generic[T]):
         self.epoch = 0
         self.start = 0  # the position where the next iteration begins
         self.times_placed = 0  # by `set_epoch` or a loaded state, which a ClipLoader must not overrule
-        self._resumed_epoch_is_open = False  # whether an iteration used up a loaded position, and did not end
         self._rewind()
 
     def _rewind(self) -> None:
         self._iteration_start, self._steps_yielded = self.start, 0
+        # Of the latest iteration. It counts once it begins: DataLoaders make some that they never use.
+        self._has_begun = self._has_ended = self._is_only_a_look = False
 
     @property
     def ranks(self) -> Ranks:
@@ -94,7 +106,7 @@ class ResumableSampler(Sampler[T], Generic[T]):
         """The first position that no rank has had: 10 after 2 steps on 3 ranks from position 4."""
         return cursor.start + cursor.steps_done * self.ranks.world_size
 
-    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[T]:
+    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[Step]:
         raise NotImplementedError
 
     def positions(self, start: int) -> range:
@@ -107,41 +119,60 @@ class ResumableSampler(Sampler[T], Generic[T]):
         padding = (start - self.size) % world_size if self.even else 0
         return range(start + rank, self.size + padding, world_size)
 
-    def steps(self, epoch: int, start: int) -> Iterator[T]:
-        """This rank's share of an epoch from position `start` on. Changes nothing."""
-        positions = self.positions(start)
+    def steps(self, cursor: Cursor) -> Iterator[Step]:
+        """This rank's share of an epoch from here on. Changes nothing."""
+        positions = self.positions(cursor.start)[cursor.steps_done :]
         for first in range(0, len(positions), _BLOCK_POSITIONS):
             block = positions[first : first + _BLOCK_POSITIONS]
-            yield from self._steps_at(epoch, np.arange(block.start, block.stop, block.step) % self.size)
+            yield from self._steps_at(
+                cursor.epoch, np.arange(block.start, block.stop, block.step) % self.size
+            )
+
+    def count_steps(self, cursor: Cursor, most: int) -> int:
+        """How many of those there are, up to `most`."""
+        return min(most, len(self.positions(cursor.start)) - cursor.steps_done)
+
+    def forget_before(self, cursor: Cursor) -> None:
+        """A ClipLoader will not ask for the steps before this one again."""
+
+    def follow_user(self) -> None:
+        """A ClipLoader is about to begin an iteration, which the loop may have placed behind its back."""
 
     def __len__(self) -> int:
         """The steps of a whole epoch on this rank, also after resuming in the middle of one."""
         return len(self.positions(0))
 
     def __iter__(self) -> Iterator[T]:
-        self._rewind()
+        if self._has_ended or (self._has_begun and not self._is_only_a_look):
+            if not self._has_ended:
+                self.refuse_going_on_alone()
+            self.set_epoch(self.epoch + 1)
+        elif self._has_begun:
+            self._rewind()
         return self._iterate()
 
-    def _iterate(self) -> Iterator[T]:
-        if self._resumed_epoch_is_open and self.ranks.world_size > 1:
-            warnings.warn(
-                f"An iteration that was left early used up the loaded position, so epoch {self.epoch} starts "
-                "over on this rank. To keep ranks in step, call load_state_dict after looking at a batch.",
-                stacklevel=2,
-            )
-        self._resumed_epoch_is_open = self.start > 0
-        # A loaded position is used up only now: DataLoaders make iterators that they never use.
-        self._iteration_start, self.start = self.start, 0
-        for step in self.steps(self.epoch, self._iteration_start):
+    def _iterate(self) -> Iterator[Any]:
+        _refuse_second_split(self.ranks)
+        self._has_begun, times_placed = True, self.times_placed
+        for step in self.steps(self.next_cursor):
             self._steps_yielded += 1
-            yield step
-        self._resumed_epoch_is_open = False
+            yield [SeededIndex(draw) for draw in step] if isinstance(step, list) else SeededIndex(step)
+        if self.times_placed == times_placed:
+            self.start, self._has_ended = 0, True
+
+    def refuse_going_on_alone(self) -> None:
+        """To the next epoch, after an iteration that was left early. Other ranks may not have done so."""
+        if self.shuffle and self.ranks.world_size > 1:
+            raise InputError(
+                f"Epoch {self.epoch} was left early on this rank. Unless all ranks did the same, they would "
+                "now repeat and miss samples. Call set_epoch(epoch) before each epoch. To look at a batch, "
+                "use ClipLoader's peek()."
+            )
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's order, frames and crops. A loaded position in this epoch stays."""
         if checks.whole("epoch", epoch, 0) != self.epoch:
             self.epoch, self.start = int(epoch), 0
-            self._resumed_epoch_is_open = False
         self.times_placed += 1
         self._rewind()
 
@@ -166,6 +197,7 @@ class ResumableSampler(Sampler[T], Generic[T]):
         # StatefulDataLoader loads a state only as an iteration begins, after the loop's `set_epoch`.
         if self.start == self.size and epoch_of_loop == self.epoch + 1:
             self.set_epoch(epoch_of_loop)
+            self._is_only_a_look = True  # it then starts its workers, and at once starts them again
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Go to exactly the saved epoch and position."""
@@ -182,13 +214,24 @@ class ResumableSampler(Sampler[T], Generic[T]):
             )
         self.epoch, self.seed = int(state["epoch"]), int(state["seed"])
         self.start = self.size if state["position"] >= state["size"] else int(state["position"])
-        self._resumed_epoch_is_open = False
         self.times_placed += 1
         self._rewind()
 
 
+def _refuse_second_split(ranks: Ranks) -> None:
+    """Accelerate deals out the batches of any DataLoader that it prepares. Only the call stack shows that."""
+    frame: types.FrameType | None = sys._getframe()  # noqa: SLF001
+    while frame and ranks.world_size > 1:
+        if frame.f_code.co_qualname.startswith(_SHARDING_CODE):
+            raise InputError(
+                "This sampler gives one rank's share, and Accelerate would split that again, which loses the "
+                "rest. Leave the loader out of prepare(), or give the sampler rank=0, world_size=1."
+            )
+        frame = frame.f_back
+
+
 class EpochSampler(ResumableSampler[int]):
-    """This rank's indices of an epoch. Call `set_epoch` before each, as with DistributedSampler.
+    """This rank's indices of an epoch. Each iteration is the next epoch, unless `set_epoch` chooses one.
 
     Under it, the order, frames and crops depend only on the seeds and the epoch.
 
@@ -214,7 +257,7 @@ class EpochSampler(ResumableSampler[int]):
             size, dataset, shuffle=shuffle, seed=seed, even=even, rank=rank, world_size=world_size
         )
 
-    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[int]:
+    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[Draw]:
         seeds = (self.seed, epoch)
         indices = permute(positions, self.size, seeds) if self.shuffle else positions
-        return (SeededIndex(index, seeds) for index in indices.tolist())
+        return (self._parts.draw(index, seeds) for index in indices.tolist())

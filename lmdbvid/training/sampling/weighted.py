@@ -12,10 +12,10 @@ from torch.utils.data import ConcatDataset, Dataset
 from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.training.dataset.dataset import LMDBVideoDataset
-from lmdbvid.training.dataset.indexing import SeededIndex
+from lmdbvid.training.dataset.seeds import Draw
+from lmdbvid.training.dataset.wrappers import Parts
 
 from .permutation import permute
-from .rows import values_by_index
 from .sampler import ResumableSampler
 from .tickets import Tickets, divide_epoch
 
@@ -47,7 +47,7 @@ class WeightedSampler(ResumableSampler[int]):
         # Rows are counted group after group. `_rows_by_group` turns that count into an index, if they differ.
         self._rows_by_group: NDArray[Any] | None = None
         if checks.choice("by", by, ("dataset", "label")) == "label":
-            labels = values_by_index(dataset, _labels)
+            labels = Parts(dataset).values_by_index(_labels)
             group_ids, self._group_sizes = np.unique(labels, return_counts=True)
             self._rows_by_group = np.argsort(labels, kind="stable").astype(np.min_scalar_type(len(labels)))
         elif isinstance(dataset, ConcatDataset):
@@ -71,7 +71,7 @@ class WeightedSampler(ResumableSampler[int]):
             self._latest_tickets = {(self.seed, epoch): tickets}
         return tickets
 
-    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[int]:
+    def _steps_at(self, epoch: int, positions: NDArray[np.int64]) -> Iterator[Draw]:
         """Each position gets a shuffled ticket, and each group owns a range of the tickets.
 
         A group's draws are counted on through the epochs, and each pass over its rows is shuffled anew. Say
@@ -90,7 +90,7 @@ class WeightedSampler(ResumableSampler[int]):
             indices = self._rows_by_group[indices]
         # With the pass among its seeds, a row that comes twice in an epoch gets other frames and crops.
         for index, pass_number in zip(indices.tolist(), passes.tolist(), strict=True):
-            yield SeededIndex(index, (self.seed, epoch, pass_number))
+            yield self._parts.draw(index, (self.seed, epoch, pass_number))
 
 
 def _shares(
@@ -116,7 +116,8 @@ def _shares(
 
 def _labels(dataset: Dataset[Any]) -> NDArray[np.int64]:
     if isinstance(dataset, LMDBVideoDataset):
-        return np.concatenate([page["label"].copy() for page in dataset.row_pages()])
+        labels: NDArray[np.int64] = np.concatenate([page["label"].copy() for page in dataset.row_pages()])
+        return np.asarray(dataset.relabelled(labels))
     if hasattr(dataset, "targets"):
         return np.asarray(dataset.targets, np.int64)
     raise InputError(

@@ -49,7 +49,7 @@ class Stream(NamedTuple):
     def feed(self, wanted, start=Start.REOPEN, first=0, keep=()):
         """Each packet ends at a guard page, as it may at the end of a pack's mapping."""
         data = [guarded_copy(packet, at_end=True) for packet in self.data[first:]]
-        targets = [(number, place * FRAME_BYTES) for place, number in enumerate(wanted)]
+        targets = [(number, 0, place) for place, number in enumerate(wanted)]
         numbers = list(range(first, len(self.data)))
         return Feed(start, data, numbers, self.flags[first:], targets, list(keep))
 
@@ -83,7 +83,7 @@ def h264(streams):
 def decode(decoder, feed, painter=None):
     """The frames, and the feed's (sent, drained, complete); that is None if the frames do not suit."""
     out = guarded(len(feed.targets) * FRAME_BYTES, at_end=True)
-    results = native.decode(decoder, [feed], [painter or new_painter()], 0, out)
+    results = native.decode(decoder, [feed], [(painter or new_painter(), out)])
     return out.reshape(-1, *SIZE, 3), results and results[0]
 
 
@@ -97,12 +97,15 @@ def test_the_loop_gives_the_frames_that_pyav_does(codec, streams):
         assert complete and np.array_equal(pixels, stream.pixels[wanted])
 
 
-def test_each_painter_of_each_feed_has_its_own_place(h264):
-    out = guarded(4 * FRAME_BYTES, at_end=True)
-    feeds = [h264.feed([9]), h264.feed([], Start.FLUSH)._replace(targets=[(2, FRAME_BYTES)])]
-    native.decode(h264.decoder(), feeds, [new_painter(), new_painter(orientation=1)], 2 * FRAME_BYTES, out)
-    expected = h264.pixels[[9, 2]]
-    assert np.array_equal(out.reshape(2, 2, *SIZE, 3), [expected, expected[:, :, ::-1]])
+def test_each_target_has_its_own_painter_and_place(h264):
+    plain, mirrored = guarded(2 * FRAME_BYTES, at_end=True), guarded(3 * FRAME_BYTES, at_end=True)
+    feeds = [
+        h264.feed([])._replace(targets=[(8, 1, 2), (9, 0, 0), (9, 1, 0)]),
+        h264.feed([], Start.FLUSH)._replace(targets=[(2, 0, 1), (2, 1, 1)]),
+    ]
+    native.decode(h264.decoder(), feeds, [(new_painter(), plain), (new_painter(orientation=1), mirrored)])
+    assert np.array_equal(plain.reshape(2, *SIZE, 3), h264.pixels[[9, 2]])
+    assert np.array_equal(mirrored.reshape(3, *SIZE, 3), h264.pixels[[9, 2, 8], :, ::-1])
 
 
 def test_it_carries_on_with_the_frames_that_it_holds(streams):
@@ -152,8 +155,8 @@ def test_frames_that_are_not_as_announced_are_not_painted(h264):
 def bad_decode_calls(stream):
     """Arguments for `native.decode`, each with one thing wrong."""
     feed, painter = stream.feed([0, 1]), new_painter()
-    good = {"decoder": stream.decoder(), "feeds": [feed], "painters": [painter], "stride": 0}
-    good["out"] = guarded(2 * FRAME_BYTES, at_end=True)
+    out = guarded(2 * FRAME_BYTES, at_end=True)
+    good = {"decoder": stream.decoder(), "feeds": [feed], "outputs": [(painter, out)]}
     bad_feeds = [
         None,
         feed[:-1],
@@ -163,17 +166,16 @@ def bad_decode_calls(stream):
         feed._replace(packets=[2**70] * FRAMES),
         feed._replace(flags=[]),
         feed._replace(keep=["text"]),
-        *(
-            feed._replace(targets=[target])
-            for target in [(0, -1), (0, FRAME_BYTES + 1), (0, 2**63 - 1), (0, 2**70), (0,), [0, 0], None]
-        ),
+        feed._replace(targets=feed.targets[::-1]),
+        *(feed._replace(targets=[(0, 0, position)]) for position in (-1, 2, 2**63 - 1, 2**70)),
+        *(feed._replace(targets=[target]) for target in [(0, -1, 0), (0, 1, 0), (0, 0), [0, 0, 0], None]),
     ]
+    bad_buffers = (bytearray(), bytearray(2 * FRAME_BYTES - 1), bytes(2 * FRAME_BYTES))
     changes = [
         *({"feeds": [feed, bad]} for bad in bad_feeds),
-        *({"painters": [painter, painter], "stride": stride} for stride in (1, -1, 2**63 - 1)),
         *({"decoder": other} for other in (None, painter)),
-        *({"painters": [painter, other]} for other in (None, good["decoder"])),
-        *({"out": out} for out in (bytearray(), bytearray(2 * FRAME_BYTES - 1), bytes(2 * FRAME_BYTES))),
+        *({"outputs": [(painter, out), bad]} for bad in (None, (None, out), (good["decoder"], out))),
+        *({"outputs": [(painter, buffer)]} for buffer in bad_buffers),
     ]
     return [list((good | change).values()) for change in changes]
 
@@ -185,7 +187,7 @@ def test_decode_refuses_bad_arguments_and_writes_nothing(h264):
     for arguments in bad_decode_calls(h264):
         with pytest.raises(REFUSALS):
             native.decode(*arguments)
-        assert not any(arguments[-1])
+        assert not any(arguments[-1][0][1])
 
 
 def test_hold_only_refuses_bad_arguments(h264):

@@ -11,6 +11,7 @@ from lmdbvid import (
     Buckets,
     CenterCrop,
     ClipLoader,
+    InputError,
     Item,
     LMDBVideoDataset,
     RandomCrop,
@@ -18,6 +19,7 @@ from lmdbvid import (
     Resize,
     Store,
     Stream,
+    View,
     pack,
     show,
 )
@@ -148,10 +150,12 @@ def test_a_transform_that_takes_raw_draws_alike_for_all(whole):
     assert sample["rgb"][0, 0, 0, 1] == 2 * (WIDTH - 1)
 
 
-def test_another_transform_leaves_them_alone_and_says_so(whole):
-    dataset = LMDBVideoDataset(whole, frames=1, streams=STREAMS, layout="THWC", transform=lambda x: x / 255)
-    with pytest.warns(UserWarning, match=r"not applied to the raw streams \['places', 'ids'\]"):
-        sample = dataset[0]
+def test_another_transform_is_refused_unless_it_is_the_pictures_own(whole):
+    options = {"frames": 1, "layout": "THWC"}
+    with pytest.raises(InputError, match=r"raw stream 'places' must move.*sample_transform"):
+        LMDBVideoDataset(whole, streams=STREAMS, transform=lambda x: x / 255, **options)[0]
+    views = {"rgb": View(transform=lambda x: x / 255), "places": View()}
+    sample = LMDBVideoDataset(whole, streams=views, **options)[0]
     assert sample["rgb"].max() <= 1
     assert np.array_equal(sample["places"][0], PLACES)
 

@@ -19,7 +19,7 @@ from lmdbvid.media.ingest.proof import wrong_frames
 from lmdbvid.media.ingest.timeline import Timeline
 from lmdbvid.media.ingest.tracks import new_track
 from lmdbvid.media.ingest.transcode import Transcode, encode_thinned
-from lmdbvid.media.pixels.orientation import turn_shape
+from lmdbvid.media.pixels.orientation import set_orientation, turn_shape
 from lmdbvid.media.pixels.reference import reformat
 from lmdbvid.media.track import (
     DROPPABLE,
@@ -40,7 +40,7 @@ def cut_track(
     whole = source.track
     if transcode:
         track = encode_thinned(_decode(source, rows, frames), span, spool, transcode)
-        track["height"], track["width"] = turn_shape((track["height"], track["width"]), whole["orientation"])
+        set_orientation(track, whole["orientation"])
     else:
         track = _copy(source, rows, frames, span, spool)
     # Of the containers, only MP4 can hide the frames that are stored for others to refer to.

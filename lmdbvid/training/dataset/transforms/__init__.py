@@ -1,1 +1,1 @@
-"""Running a dataset's `transform`."""
+"""Running the transforms of a dataset and of its views."""

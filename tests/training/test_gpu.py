@@ -1,6 +1,9 @@
 """The GPU paths: on the CPU with stand-ins wherever that is possible, and marked `gpu` where it is not."""
 
 import contextlib
+import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -136,6 +139,10 @@ print(len(list(torch.utils.data.DataLoader(lmdbvid.LMDBVideoDataset(sys.argv[1])
     assert python("-c", script, packed) == "2\n"
 
 
+class Labelled(torch.Tensor):
+    """As torchvision's BoundingBoxes is."""
+
+
 def test_a_pinned_buffer_is_reused_only_after_its_copy(monkeypatch):
     log = []
 
@@ -160,14 +167,11 @@ def test_a_pinned_buffer_is_reused_only_after_its_copy(monkeypatch):
     )
     upload = delivery.Uploader(torch.device("cpu"))
     pixels = [torch.full((2, 4, 5, 3), n, dtype=torch.uint8).permute(0, 3, 1, 2) for n in range(5)]
-    batches = [
-        upload({"video": video, "key": ["a"], "more": (torch.tensor(1.5), torch.empty(0))})
-        for video in pixels
-    ]
-    assert (log, len(buffers)) == (
-        [(0, 0), (1, 1), (2, 2)],
-        2,
-    )  # each still held its batch when it was awaited
+    more = (torch.tensor(1.5), torch.empty(0), torch.ones(2, 4).as_subclass(Labelled))
+    batches = [upload({"video": video, "key": ["a"], "more": more}) for video in pixels]
+    assert log == [(0, 0), (1, 1), (2, 2)]  # each still held its batch when it was awaited
+    assert len(buffers) == 2
+    assert [type(one) for one in batches[0]["more"]] == [torch.Tensor, torch.Tensor, Labelled]
     for batch, video in zip(batches, pixels, strict=True):
         assert torch.equal(batch["video"], video)
         assert (batch["video"].stride(), batch["key"], batch["more"][0].item()) == (
@@ -347,3 +351,20 @@ def test_a_thread_opens_one_decoder_for_many_reads(kinds):
         pixels = torch.empty((len(frames), 64, 64, 3), dtype=torch.uint8)
         nvdec.read_into(Store(kinds)[0], [Output(frames, Crop((0, 0, 64, 64)), pixels)])
     assert (len(opened), nvdec.counts["gpu_decoded"]) == (1, 3)
+
+
+def test_a_fork_frees_no_decoder_in_the_child(kinds, tmp_path):
+    class Marking(SoftwareDecoder):
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    nvdec = Nvdec(torch.device("cpu"), lambda codec: Marking(codec, 0))
+    output = Output([3], Crop((0, 0, 64, 64)), torch.empty((1, 64, 64, 3), dtype=torch.uint8))
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(nvdec.read_into, Store(kinds)[0], [output]).result()
+        child = os.fork()
+        if not child:
+            os._exit(0)
+        os.waitpid(child, 0)
+    gc.collect()
+    assert [path.name for path in tmp_path.iterdir()] == [str(os.getpid())]

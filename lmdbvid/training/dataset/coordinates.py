@@ -96,9 +96,9 @@ class Boxes(Coordinates):
         first, second = np.split(corners.clip(0, shape[::-1] * 2), 2, axis=1)
         if self.format != "xyxy":
             second = second - first
-        return np.hstack([first + second / 2 if self.format == "cxcywh" else first, second]).reshape(
-            rows.shape
-        )
+        if self.format == "cxcywh":
+            first = first + second / 2
+        return np.hstack([first, second]).reshape(rows.shape)
 
 
 @dataclass(frozen=True)
@@ -152,9 +152,8 @@ class Placed:
             views.append([torch.from_numpy(one.astype(np.float32)) for one in moved])
         if self._is_by_frame:
             return Ragged(views if len(views) > 1 else views[0])
-        return (torch.stack([one for (one,) in views]) if len(views) > 1 else views[0][0]).as_subclass(
-            ListedTensor
-        )
+        tensor = torch.stack([one for (one,) in views]) if len(views) > 1 else views[0][0]
+        return tensor.as_subclass(ListedTensor)
 
 
 def _in_clip(corners: Corners, spec: FrameSpec) -> Corners:

@@ -123,10 +123,8 @@ class SamplePlan:
     ) -> Moments:
         if isinstance(frames, Windows):
             if not self._runs_user_code and (frames.pick or type(frames) is not Windows):
-                self.is_guess, frames = (
-                    True,
-                    Windows(frames.length, stride=frames.stride, offsets=frames.offsets),
-                )
+                self.is_guess = True
+                frames = Windows(frames.length, stride=frames.stride, offsets=frames.offsets)
             return moments.window_at(self.row, video, frames, window_start, seeds)
         if self._runs_user_code or can_foresee(frames, with_seeds=self._has_seeds):
             return moments.pick(video, frames, seeds)

@@ -225,9 +225,8 @@ def _runs_of(dataset: Any, spans: Iterator[range]) -> list[Run]:
         and 0 <= chosen.start <= chosen.stop <= starts[-1]
     ):
         return [runs[0][chosen.start : chosen.stop]]
-    places = np.array(chosen, np.int64) % max(
-        starts[-1], 1
-    )  # an index out of range is the Subset's to refuse
+    # An index out of range is the Subset's to refuse.
+    places = np.array(chosen, np.int64) % max(starts[-1], 1)
     numbers = np.searchsorted(starts, places, "right") - 1
     places -= starts[numbers]
     for number, run in enumerate(runs):

@@ -90,9 +90,7 @@ class Uploader:
             if is_plain_tensor(leaf):
                 offsets[number] = size
                 size += math.ceil(leaf.nbytes / _ALIGNMENT) * _ALIGNMENT
-            elif hasattr(leaf, "to") and getattr(
-                leaf, "is_cpu", True
-            ):  # such as BoundingBoxes, or a tokenizer's
+            elif hasattr(leaf, "to") and getattr(leaf, "is_cpu", True):  # such as BoundingBoxes
                 leaves[number] = leaf.to(self._device)
         buffer, model_stream = self._free_buffer(size), torch.cuda.current_stream(self._device)
         model_stream.wait_stream(torch.cuda.default_stream(self._device))  # where NVDEC's threads work

@@ -134,10 +134,8 @@ class Nvdec:
             )
 
     def _decode_into(self, reader: TrackReader, outputs: Sequence[Output]) -> None:
-        track, plan = (
-            reader.track,
-            plan_frames(reader, (frame for output in outputs for frame in output.frames)),
-        )
+        track = reader.track
+        plan = plan_frames(reader, (frame for output in outputs for frame in output.frames))
         specs = list(dict.fromkeys(output.spec for output in outputs))
         if not _suits(track):
             raise _UnsuitableError("it takes only whole 8-bit 4:2:0 H.264, HEVC, VP9 and AV1, at even sizes")

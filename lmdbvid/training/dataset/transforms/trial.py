@@ -65,9 +65,8 @@ def _traced(subject: Subject, chequers: torch.Tensor, trial: int, channel_axis: 
     if len(planes) < 2:
         return None
     size = np.minimum(planes[0].shape, planes[1].shape).tolist()  # a generator of its own may change the size
-    return (adaptive_avg_pool2d(planes[0][None], size) - adaptive_avg_pool2d(planes[1][None], size))[
-        0
-    ].nan_to_num()
+    positive, negative = (adaptive_avg_pool2d(plane[None], size)[0] for plane in planes)
+    return (positive - negative).nan_to_num()
 
 
 def _first_plane(result: Any, channel_axis: int) -> torch.Tensor | None:

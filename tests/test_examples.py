@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader
 
 from examples import (
@@ -25,7 +24,7 @@ from examples import (
     tracking,
     video_language,
 )
-from lmdbvid import InputError, LMDBVideoDataset, Store, annotate, import_dataset, pack
+from lmdbvid import ClipLoader, InputError, LMDBVideoDataset, Store, annotate, import_dataset, pack
 from tests.sources.test_lerobot import TOP, make_dataset
 from tools.support.media import encode, image_bytes, picture, plain_decode, write
 
@@ -33,8 +32,12 @@ from tools.support.media import encode, image_bytes, picture, plain_decode, writ
 def resumed_batches(make_loader):
     """Those of a second epoch. A run that stops after the first of them must give the same."""
 
-    def values(batches):
-        return tree_map(lambda x: x.tolist() if isinstance(x, torch.Tensor) else x, list(batches))
+    def values(found):
+        if isinstance(found, dict):
+            return {name: values(value) for name, value in found.items()}
+        if isinstance(found, list | tuple | ClipLoader):
+            return list(map(values, found))
+        return found.tolist() if isinstance(found, torch.Tensor) else found
 
     with make_loader() as unbroken, make_loader() as resumed:
         first_epoch, batches = values(unbroken), iter(unbroken)

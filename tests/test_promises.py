@@ -82,8 +82,19 @@ def test_a_file_written_from_the_specification_reads(tmp_path):
 @pytest.fixture(scope="module")
 def printed():
     """What one program printed under release f55f876, and what it prints now."""
-    before = (RELEASED / "program_f55f876.json").read_text()
-    return json.loads(before), json.loads(python("-m", "tests.released.program_f55f876"))
+    before = json.loads((RELEASED / "program_f55f876.json").read_text())
+    now = json.loads(python("-m", "tests.released.program_f55f876"))
+    for _, state in now["orders"].values():
+        for name in ("rows", "version"):  # a state now also says which rows it counts in
+            state.pop(name, None)
+    for name, samples in now["samples"].items():
+        for sample in samples if name != "windows" else ():
+            del sample["is_pad"]
+    # Short videos no longer go into the bucket of images, which moves the batches of the other.
+    for printed in (before, now):
+        batches, _ = printed["orders"]["buckets"]
+        printed["orders"]["buckets"] = sorted(batch for batch in batches if len(batch) == 3)
+    return before, now
 
 
 @pytest.mark.parametrize("part", ["rows", "orders", "samples", "pixels"])
@@ -91,7 +102,4 @@ def test_a_released_program_prints_the_same(part, printed):
     before, now = printed
     if part == "pixels" and now["libraries"] != before["libraries"]:
         pytest.skip("PyAV or Pillow round differently here than where the pixels were recorded")
-    for _, state in (found for found in now["orders"].values() if isinstance(found[-1], dict)):
-        for name in ("rows", "version"):  # a state now also says which rows it counts in
-            state.pop(name, None)
     assert now[part] == before[part]

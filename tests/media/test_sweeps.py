@@ -86,9 +86,7 @@ def test_a_sweep_decodes_each_frame_once(name, length, step, options, videos, se
 @LOOPS
 def test_a_sweep_converts_each_frame_once(options, videos, monkeypatch):
     painted, targets = [], cursor._targets
-    monkeypatch.setattr(
-        cursor, "_targets", lambda wanted, c: painted.extend(wanted.values()) or targets(wanted, c)
-    )
+    monkeypatch.setattr(cursor, "_targets", lambda wanted: painted.extend(wanted.values()) or targets(wanted))
     parking.clear()
     for window in windows(16, 8):
         videos["open.mp4"][0].read(window, **options)

@@ -75,7 +75,8 @@ def test_frames_are_chosen_on_the_first_named_stream_that_moves(report):
     assert numbers_in(sample["video"]) == sample["state"].tolist() == [10, 15]
 
     # Windows cover the row whichever stream is named first.
-    sample = LMDBVideoDataset(report.path, frames=Windows(3), **options)[8]
+    with pytest.warns(UserWarning, match="2 of 4 rows have too few frames"):
+        sample = LMDBVideoDataset(report.path, frames=Windows(3), **options)[8]
     assert numbers_in(sample["video"]) == sample["state"].tolist() == [24, 25, 26]
     assert numbers_in(sample["slow"]) == sample["frame_indices"].tolist() == [4, 5, 5]
     assert not sample["is_pad"].any()

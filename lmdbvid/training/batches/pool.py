@@ -10,6 +10,7 @@ held during a fork is never reused: its pool makes another in its place.
 from __future__ import annotations
 
 import ctypes
+import errno
 import itertools
 import mmap
 import os
@@ -86,6 +87,8 @@ def _anonymous_file() -> int:
         descriptor: int = _libc.memfd_create(b"lmdbvid-batch", _MFD_CLOEXEC)
         if descriptor >= 0:
             return descriptor
+        if ctypes.get_errno() == errno.EMFILE:  # which tempfile would report as a missing folder
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

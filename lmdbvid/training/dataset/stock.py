@@ -39,6 +39,7 @@ class _Lender(threading.local):
     def __init__(self) -> None:
         self.latest: weakref.ref[_Loan] | None = None  # made or used
         self.expecting: deque[weakref.ref[_Loan]] = deque(maxlen=_MAX_LOANS)  # those with `inner_indices`
+        self.origin: object = None  # of those. Someone may keep the indices of an earlier one
         # Nothing says where a sample or a batch begins, but that it is another than the last.
         self.sample: tuple[weakref.ref[_Loan], SampleContext] | None = None
         self.batch: tuple[Sequence[int], list[int], list[SampleContext]] | None = None
@@ -52,7 +53,11 @@ class SeededIndex(int):
 
     loan: _Loan
 
-    def __new__(cls, draw: Draw) -> SeededIndex:
+    def __new__(cls, draw: Draw, origin: object = None) -> SeededIndex:
+        """`origin` is the same object for the indices of one iteration, or of one message to a worker."""
+        if origin is not _lender.origin:
+            _lender.origin = origin
+            _lender.expecting.clear()
         self = super().__new__(cls, draw.index)
         self.loan = _Loan(draw)
         _lender.latest = weakref.ref(self.loan)
@@ -98,7 +103,7 @@ def _unpickle(index: int, fields: tuple[Any, ...], earlier: list[int]) -> Any:
     if not earlier and get_worker_info():
         generators.reseed(seed_of([draw], "worker"))
     earlier.append(index)
-    return SeededIndex(draw)._at(index)  # noqa: SLF001
+    return SeededIndex(draw, earlier)._at(index)  # noqa: SLF001
 
 
 def stop_lending() -> None:

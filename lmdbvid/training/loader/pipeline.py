@@ -68,10 +68,10 @@ class Pipeline:
             for producer in start_producers(lambda: events.put(_Signal.SLOT_RELEASED)):
                 self._producers.append(producer)
         except BaseException:
-            self.stop_without_waiting()
+            self._thread.start()
+            self.stop()
             raise
-        finally:
-            self._thread.start()  # after the forks. It also waits for the producers to end
+        self._thread.start()  # after the forks. It also waits for the producers to end
         atexit.register(self.stop)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import types
@@ -154,9 +155,10 @@ class ResumableSampler(DistributedSampler[T], Generic[T]):
     def _iterate(self) -> Iterator[Any]:
         _refuse_second_split(self.ranks)
         self._has_begun, times_placed = True, self.times_placed
+        index_of = functools.partial(SeededIndex, origin=object())
         for step in self.steps(self.next_cursor):
             self._steps_yielded += 1
-            yield [SeededIndex(draw) for draw in step] if isinstance(step, list) else SeededIndex(step)
+            yield list(map(index_of, step)) if isinstance(step, list) else index_of(step)
         if self.times_placed == times_placed:
             self.start, self._has_ended = 0, True
 

@@ -21,11 +21,13 @@ EPOCHS, STEPS = 4, 12  # each of two ranks has 5 of the 10 clips, so an epoch is
 COSINE = [1e-3 * (1 + math.cos(math.pi * step / STEPS)) / 2 for step in range(STEPS)]
 LINEAR = [5e-5 * (1 - step / STEPS) for step in range(STEPS)]
 
+TRAINERS_SEED = 42
 
-def plain_batches(pack, rank):
+
+def plain_batches(pack, rank, seed):
     """What a rank should get, by way of no framework and no ClipLoader."""
     dataset = LMDBVideoDataset(pack, frames=Clip(4), crop=RandomResizedCrop(32))
-    sampler = EpochSampler(dataset, rank=rank, world_size=2)
+    sampler = EpochSampler(dataset, seed=seed, rank=rank, world_size=2)
     for epoch in range(EPOCHS):
         sampler.set_epoch(epoch)
         yield from map(describe, DataLoader(dataset, 2, sampler=sampler))
@@ -56,7 +58,7 @@ def test_a_stopped_run_on_two_ranks_equals_a_whole_one(
     for rank, runs in enumerate(ranks):
         whole, pieces = runs["whole"], runs["pieces"]
         batches = [{name: step[name] for name in ("keys", "frames", "pixels")} for step in whole]
-        assert batches == list(plain_batches(packed, rank))
+        assert batches == list(plain_batches(packed, rank, TRAINERS_SEED if recipe == "with_trainer" else 0))
         assert [step["rate"] for step in whole] == pytest.approx(rates)
         starts, ends = [0, *resumed_from], [*run_recipe.STOP_AFTER_STEPS, STEPS]
         assert pieces == [whole[start:end] for start, end in zip(starts, ends, strict=True)]

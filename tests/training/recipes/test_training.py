@@ -81,4 +81,4 @@ def test_under_torchrun_each_rank_gets_its_half_once(framework, packed, tmp_path
     output = python(*torchrun, "--master-port", free_port(), script, packed, env=LOOPBACK, cwd=tmp_path)
     for rank, epochs in enumerate(json.loads(output.splitlines()[-1])):
         sampler = EpochSampler(10, rank=rank, world_size=2)
-        assert epochs == [list(sampler.steps(epoch, 0)) for epoch in range(3)]
+        assert epochs == [list(sampler) for _ in range(3)]

@@ -79,13 +79,14 @@ def unpack(path: str, at: str | None, folder: str, overwrite: bool) -> None:
     "--stride", type=click.IntRange(1), default=4, show_default=True, help="The step between frames."
 )
 @click.option("--size", type=click.IntRange(1), default=224, show_default=True, help="The side of the crop.")
+@click.option("--patch", is_flag=True, help="Cut the crop without resizing it.")
 @click.option(
     "--seconds", type=click.FloatRange(0), default=5.0, show_default=True, help="How long to measure."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @at_option
 def bench(path: str, at: str | None, as_json: bool, **options: Any) -> None:
-    """Measure how fast a pack reads on this machine, and say what would help.
+    """Measure how fast a pack reads on this machine, and name the fastest storage.
 
     \b
     Example:

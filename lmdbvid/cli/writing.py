@@ -68,8 +68,8 @@ _pack_options = _all_of(
     click.option("--crf", type=float, help="With --transcode: the quality; lower is better.  [default: 25]"),
     click.option(
         "--codec",
-        type=click.Choice(["h264", "mpeg2"]),
-        help="With --transcode: mpeg2 is faster to read, and larger.  [default: h264]",
+        type=click.Choice(["h264", "mpeg2", "lossless"]),
+        help="With --transcode: each is faster to read than the one before, and larger.  [default: h264]",
     ),
     click.option("--frame-folders", is_flag=True, help="Each folder of images is one video."),
     click.option(

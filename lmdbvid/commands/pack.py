@@ -101,8 +101,8 @@ def pack(
         transcode: Re-encode videos for random access. The default copies their packets, without loss.
         short_side: Shrink to this: stills always (to JPEG), and videos with `transcode`. Never enlarges.
         fps: With `transcode`, keep only the frames on screen at this rate, at their own timestamps.
-        crf: With `transcode`, the quality, on x264's scale for either codec: lower is better and larger.
-        codec: With `transcode`, "h264" (the default) or "mpeg2", which is faster to read and larger.
+        crf: With `transcode`, the quality, on x264's scale for a lossy codec: lower is better and larger.
+        codec: With `transcode`, "h264" (the default), or the faster and larger "mpeg2" or "lossless".
         frame_folders: Take each folder of images as one video, in natural order.
         source_fps: The rate of videos that are made of frame files. The default is 30.
         streams: Further streams by name, each from a folder that has a file of the same name for each item.

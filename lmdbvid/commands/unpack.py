@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,12 +17,14 @@ import xxhash
 from lmdbvid.errors import MediaError, PackError
 from lmdbvid.format.columns import ArrayRef, ColumnFiles
 from lmdbvid.format.schema import dumps
+from lmdbvid.format.spool import Spool
 from lmdbvid.io.urls import require_local
 from lmdbvid.lists.columns import SPAN_COLUMNS
+from lmdbvid.media import expand
 from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.decode.images import sniff
 from lmdbvid.media.remux import remux
-from lmdbvid.media.track import TrackReader, extents, was_shrunk
+from lmdbvid.media.track import Track, TrackReader, extents, was_shrunk
 from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.store import PackLike, open_pack
@@ -223,7 +226,7 @@ class _ArrayFiles:
 def _describe(video: Video, meta: dict[str, Any], arrays: dict[str, str]) -> ItemEntry:
     record = video.item.record
     tracks = record["streams"]
-    has_video = any(track["kind"] == "video" for track in tracks.values())
+    has_video = any(_form_of(track) == "video" for track in tracks.values())
     return ItemEntry(
         video.key,
         [_describe_stream(name, reader) for name, reader in video.item.tracks().items()],
@@ -244,13 +247,22 @@ def _describe_stream(name: str, reader: TrackReader) -> StreamEntry:
     entry = StreamEntry(name, fps=track["fps"], raw="raw" in track)
     if was_shrunk(track):
         entry = entry._replace(shrunk_to=list(reader.shape), source_size=track.get("source_size"))
-    if track["kind"] == "video":
+    form = _form_of(track)
+    if form == "video":
         if "raw" in track and "source_fps" in track:
             entry = entry._replace(frame_seconds=reader.seconds_of(np.arange(reader.num_frames)).tolist())
         return entry._replace(last_frame_seconds=reader.start_seconds(reader.num_frames - 1))
-    if track["kind"] == "images" and track["container"] == "folder":
-        return entry._replace(frame_files=track["frames"])
-    return entry
+    if form == "npy":
+        return entry._replace(is_array=True)
+    return entry._replace(frame_files=track["frames"]) if _is_folder(track) else entry
+
+
+def _form_of(track: Track) -> str:
+    return expand.form_of(track) if track["kind"] == "tiles" else track["kind"]
+
+
+def _is_folder(track: Track) -> bool:
+    return track["container"] == "folder" or (track["kind"] == "tiles" and track["fps"] > 0)
 
 
 def _unpack_item(video: Video, folder: _Folder, arrays: _ArrayFiles) -> ItemEntry:
@@ -262,10 +274,14 @@ def _unpack_item(video: Video, folder: _Folder, arrays: _ArrayFiles) -> ItemEntr
     for stream in video.streams:
         reader = video.item.track(stream)
         stream_name = names.stream_path(video.key, stream, len(video.streams))
-        if reader.track["kind"] == "video":
+        form = _form_of(reader.track)
+        if form == "video":
             with folder.create(stream_name) as file:
-                remux(reader.track, unwritten_sound, reader.blob, file, stream_name)
+                _write_video(reader, unwritten_sound, file, stream_name)
             unwritten_sound = None
+        elif form == "npy":
+            with folder.create(stream_name) as file:
+                expand.write_npy(reader, file)
         else:
             _unpack_image_files(reader, folder, stream_name)
     if unwritten_sound:
@@ -284,11 +300,21 @@ def _unpack_item(video: Video, folder: _Folder, arrays: _ArrayFiles) -> ItemEntr
     return _describe(video, meta, arrays.write_all(fields, video.row))
 
 
+def _write_video(reader: TrackReader, sound: AudioTrack | None, file: BinaryIO, name: str) -> None:
+    if reader.track["kind"] == "video":
+        remux(reader.track, sound, reader.blob, file, name)
+        return
+    with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as scratch:
+        expand.write_video(reader, sound, file, name, Spool(scratch))
+
+
 def _unpack_image_files(reader: TrackReader, folder: _Folder, name: str) -> None:
-    """Each packet is a whole file: a still, an animation, or one frame of a folder."""
-    for number, data in enumerate(reader.blob.read(extents(reader.packet_rows())), 1):
+    """Each is a whole file: a still, an animation, or one frame of a folder."""
+    is_tiles = reader.track["kind"] == "tiles"
+    files = expand.png_files(reader) if is_tiles else reader.blob.read(extents(reader.packet_rows()))
+    for number, data in enumerate(files, 1):
         file_name = name
-        if reader.track["container"] == "folder":
+        if _is_folder(reader.track):
             suffix = str(sniff(data)).lower().replace("jpeg", "jpg")
             file_name = f"{name}/{number:06d}.{suffix}"
         with folder.create(file_name) as file:

@@ -18,11 +18,11 @@ from lmdbvid.errors import MediaError, PackError
 from lmdbvid.format import manifest
 from lmdbvid.format.columns import ArrayRef, check_column_file
 from lmdbvid.format.file import PackFile, check_catalogue, damaged
-from lmdbvid.media.decode import images
-from lmdbvid.media.decode.pictures import decode_pictures
+from lmdbvid.media.decode.decoder import frame_hash
+from lmdbvid.media.decode.pictures import iter_pictures
+from lmdbvid.media.decode.plain import PlainDecoder, decode_frames
 from lmdbvid.media.decode.plan import plan_frames
 from lmdbvid.media.ingest.proof import wrong_frames, wrong_without_droppable
-from lmdbvid.media.raw import images as raw_images
 from lmdbvid.packs.item import StoredItem
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.store import PackLike, folder_of, version_of
@@ -158,15 +158,20 @@ def _check_frames(item: StoredItem, file: PackFile) -> None:
     for reader in item.tracks().values():
         every = np.arange(reader.num_frames)
         if reader.track["kind"] != "video":
-            decode_image = raw_images.decode if "raw" in reader.track else images.decode
-            for _ in decode_pictures(plan_frames(reader, every.tolist()), decode_image=decode_image):
+            for _ in iter_pictures(reader, range(reader.num_frames)):
                 pass
             continue
         rows, codec = reader.table.whole(), reader.track["codec"]
-        wrong = np.union1d(
-            wrong_frames(rows, every, codec, item.blob, drop=False),
-            wrong_without_droppable(rows, len(every), codec, item.blob),
-        )
+        if prefix := reader.track.get("hash_prefix"):  # its shortcuts may fail, and readers then go without
+            frames = decode_frames(plan_frames(reader, every.tolist()), PlainDecoder(codec))
+            wrong = np.array(
+                [n for n, frame in frames if frame_hash(frame, codec, prefix) != rows["hash"][n]]
+            )
+        else:
+            wrong = np.union1d(
+                wrong_frames(rows, every, codec, item.blob, drop=False),
+                wrong_without_droppable(rows, len(every), codec, item.blob),
+            )
         if len(wrong):
             raise MediaError(
                 f"{len(wrong):,} frames, from frame {wrong[0]} on, differ from the packer's. It had FFmpeg "

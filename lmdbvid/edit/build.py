@@ -38,6 +38,8 @@ from .workers.job import Packed, packed_of
 from .workers.pool import pack_in_workers
 from .workers.process import Setup
 
+_FORECAST_ITEMS = 16
+
 
 def build(
     volumes: Volumes,
@@ -48,7 +50,9 @@ def build(
     """Fill and seal. `count` may walk the folder again, so it is only called if someone watches the bar."""
 
     def fill(draft: Draft, entries: Iterable[Entry | Skipped]) -> None:
-        recorder = _Recorder(draft, bar, print_skips=options.progress and options.settings is not None)
+        recorder = _Recorder(
+            draft, bar, forecast, print_skips=options.progress and options.settings is not None
+        )
         if options.settings is None:
             for item in recorder.still_to_pack(entries):
                 assert isinstance(item, StoredCopy)
@@ -57,6 +61,8 @@ def build(
             setup = Setup(options.settings, str(draft.path.parent), options.erased_media)
             pack_in_workers(recorder.still_to_pack(entries), recorder, setup=setup, workers=options.workers)
 
+    transcode = options.settings and options.settings.transcode
+    forecast = _Forecast(count) if options.progress and transcode and transcode.is_lossless else None
     with Bar("packing" if options.settings else "merging", options.progress, count) as bar:
         volumes.fill(map(_entry_of, callers_items(items)), fill, bar.update)
 
@@ -86,11 +92,28 @@ def skip_message(key: str, reason: str) -> str:
     return printable(f"skipped {key}: {reason}")
 
 
+class _Forecast:
+    """Says early how large the pack will be: the lossless codec may take many times its sources' bytes."""
+
+    def __init__(self, count: Callable[[], int | None]) -> None:
+        self._total, self._items, self._bytes = count(), 0, 0
+        self._enough = min(_FORECAST_ITEMS, self._total // 10 + 1) if self._total else _FORECAST_ITEMS
+
+    def add(self, blob_bytes: int) -> str | None:
+        self._items, self._bytes = self._items + 1, self._bytes + blob_bytes
+        if self._items != self._enough:
+            return None
+        megabytes = self._bytes / self._items * (self._total or 1) / 1e6
+        size = f"{megabytes / 1000:,.1f} GB" if megabytes >= 1000 else f"{megabytes:,.1f} MB"
+        items = f"{self._total:,} items" if self._total else "each item"
+        return f"Going by the first {self._items}, the pack will take about {size} for {items}."
+
+
 class _Recorder:
     """Records what becomes of each item, in the draft and on the terminal."""
 
-    def __init__(self, draft: Draft, bar: Bar, *, print_skips: bool) -> None:
-        self._draft, self._bar, self._print_skips = draft, bar, print_skips
+    def __init__(self, draft: Draft, bar: Bar, forecast: _Forecast | None, *, print_skips: bool) -> None:
+        self._draft, self._bar, self._forecast, self._print_skips = draft, bar, forecast, print_skips
 
     def still_to_pack(self, entries: Iterable[Entry | Skipped]) -> Iterator[CheckedItem]:
         for entry in entries:
@@ -108,6 +131,8 @@ class _Recorder:
     def add(self, key: str, packed: Packed, blob_pieces: Iterable[bytes]) -> None:
         self._draft.add(key, packed, blob_pieces)
         self._bar.update()
+        if self._forecast and (message := self._forecast.add(packed.blob_bytes)):
+            self._bar.write(message, file=sys.stderr)
 
     def fail(self, key: str, reason: str) -> None:
         self._draft.journal.fail(key, reason)

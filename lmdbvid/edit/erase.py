@@ -206,7 +206,7 @@ class _WithZeros(ByteSource):
     def read(self, offset: int, size: int) -> bytes:
         return self._zeroed(offset, self._source.read(offset, size))
 
-    def read_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
+    def read_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
         wanted, asked = itertools.tee(ranges)
         return map(self._zeroed, (offset for offset, _ in wanted), self._source.read_ranges(asked))
 

@@ -47,7 +47,9 @@ def settings_of(
     if not transcode and (fps, crf, codec) != (None, None, None):
         raise InputError("--fps, --crf and --codec re-encode the videos, so they need --transcode.")
     if codec is not None and codec not in get_args(CodecChoice):
-        raise InputError(f"codec must be 'h264' or 'mpeg2', not {codec!r}.")
+        raise InputError(f"codec must be 'h264', 'mpeg2' or 'lossless', not {codec!r}.")
+    if codec == "lossless" and crf not in (None, DEFAULT_CRF):
+        raise InputError("--codec lossless loses nothing, so it has no --crf. Leave that out.")
     fps = None if fps is None else checks.positive("fps", fps)
     crf = DEFAULT_CRF if crf is None else checks.between("crf", crf, 0, 51)
     short_side = None if short_side is None else checks.whole("short_side", short_side, 2)

@@ -38,7 +38,7 @@ class Blob(ABC):
         """The right bytes of an extent that failed its checksum, or an exception."""
         raise OSError(f"{extent[1]} bytes of a temporary file changed after they were written")
 
-    def fetch_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
+    def fetch_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
         """`fetch` for each in turn. A blob whose source can fetch ahead overrides this."""
         return (self.fetch(offset, size) for offset, size in ranges)
 
@@ -47,11 +47,15 @@ class Blob(ABC):
         data = self.fetch(offset, size)
         return data if checksum(data) == expected_checksum else self.recover(extent)
 
-    def read(self, extents: Iterable[Extent], *, gap: int = 0) -> Iterator[Bytes]:
-        """Yield each extent, checked. Those at most `gap` bytes apart cost one read together."""
+    def read(self, extents: Iterable[Extent], *, gap: int = 0, joins: bool = True) -> Iterator[Bytes]:
+        """Yield each extent, checked. Those at most `gap` bytes apart cost one read together.
+
+        `joins` is as for `ByteSource.read_ranges`.
+        """
         groups = _group(extents, gap)
         ranges = [(group.start, group.end - group.start) for group in groups]
-        fetched = [self.fetch(*ranges[0])] if len(ranges) == 1 else self.fetch_ranges(ranges)
+        is_one = len(ranges) == 1 and joins
+        fetched = [self.fetch(*ranges[0])] if is_one else self.fetch_ranges(ranges, joins=joins)
         for group, data in zip(groups, fetched, strict=True):
             view = memoryview(data)
             for extent in group.extents:
@@ -121,9 +125,20 @@ class PagedArray:
         rows_before = pages.start * page_rows
         return self._rows_of(self._read_pages(pages))[start - rows_before : stop - rows_before]
 
-    def take(self, indices: NDArray[np.int64]) -> NDArray[Any]:
+    def pages_over(self, spans: Iterable[range]) -> tuple[tuple[int, bytes], ...]:
+        """The first row and the bytes of each page that has some of these rows, in order."""
+        if "inline" in self._stored:
+            return ((0, self._stored["inline"]),)
+        page_rows = self._stored["page_rows"]
+        pages = {page for span in spans for page in range(span[0] // page_rows, span[-1] // page_rows + 1)}
+        return tuple(
+            (page * page_rows, bytes(rows)) for page, rows in self._read_pages(sorted(pages)).items()
+        )
+
+    def take(self, indices: Sequence[int] | NDArray[np.int64]) -> NDArray[Any]:
         if self._whole is not None:
             return self._whole.take(indices, axis=0)
+        indices = np.asarray(indices, np.int64)
         # With 100 rows to a page, rows 250 and 730 need pages 2 and 7, and are rows 50 and 130 of those two.
         page_rows = self._stored["page_rows"]
         pages, nth_page = np.unique(indices // page_rows, return_inverse=True)

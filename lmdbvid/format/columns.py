@@ -97,7 +97,7 @@ class _OpenFile(Blob):
     def fetch(self, offset: int, size: int) -> bytes:
         return self._source.read(offset, size)
 
-    def fetch_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
+    def fetch_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
         return self._source.read_ranges(ranges)
 
     def hold(self, ranges: Iterable[ByteRange]) -> object:

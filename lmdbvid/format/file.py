@@ -153,12 +153,12 @@ class Payload:
         self._offsets_hold = True  # until the file turns out to have been compacted
         self._last_place = (-1, 0)  # a chunk and its file offset: an item's reads mostly lie in one
 
-    def read_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
+    def read_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
         """Yield each (position, size) in turn, unchecked."""
         split_ranges = [chunk_pieces(position, size) for position, size in ranges]
         pieces = itertools.chain.from_iterable(split_ranges)
         if self._offsets_hold:
-            data = self._source.read_ranges(map(self._in_file, pieces))
+            data = self._source.read_ranges(map(self._in_file, pieces), joins=joins)
         else:
             data = map(self._through_catalogue, pieces)
         for pieces_of_range in split_ranges:
@@ -357,8 +357,9 @@ class StoredBlob(Blob):
     def fetch(self, offset: int, size: int) -> bytes:
         return self.table.file.payload.read(self._position + offset, size)
 
-    def fetch_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
-        return self.table.file.payload.read_ranges((self._position + offset, size) for offset, size in ranges)
+    def fetch_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
+        in_payload = ((self._position + offset, size) for offset, size in ranges)
+        return self.table.file.payload.read_ranges(in_payload, joins=joins)
 
     def recover(self, extent: Extent) -> bytes:
         offset, size, expected_checksum = extent

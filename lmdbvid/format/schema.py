@@ -20,7 +20,14 @@ COLUMNS = "columns"
 RAW = "raw"
 VERSIONS = "versions"
 RAGGED = "ragged"  # it is listed as "ragged:NAME", for each such array
-FEATURES = frozenset([CONTAINER_CROP, COLUMNS, RAGGED, RAW, VERSIONS])  # the additions that this reader knows
+TRACK_FEATURES = (
+    CONTAINER_CROP,
+    RAW,
+    "hash_prefix",
+    "jpeg_index",
+    "tiles",
+)  # listed if a track has that field
+FEATURES = frozenset([*TRACK_FEATURES, COLUMNS, RAGGED, VERSIONS])  # the additions that this reader knows
 
 DATA_FILE = "data.mdb"
 MANIFEST_FILE = "manifest.msgpack"

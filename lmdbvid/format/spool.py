@@ -29,7 +29,7 @@ class Spool(Blob):
         """Another, in a nameless file beside this one, for work that is not kept. Close its `file`."""
         return Spool(tempfile.TemporaryFile(dir=self._folder), self.tick, self._folder)
 
-    def read(self, extents: Iterable[Extent], *, gap: int = 0) -> Iterator[Bytes]:
+    def read(self, extents: Iterable[Extent], *, gap: int = 0, joins: bool = True) -> Iterator[Bytes]:
         for data in super().read(extents, gap=gap):
             self.tick()
             yield data

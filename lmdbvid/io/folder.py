@@ -32,8 +32,11 @@ class ByteSource(ABC):
     @abstractmethod
     def size(self) -> int: ...
 
-    def read_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
-        """Yield each range in turn. A source may look ahead, and fetch several at once."""
+    def read_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
+        """Yield each range in turn. A source may look ahead, and fetch several at once.
+
+        With `joins`, it may also fetch what lies between them, to save requests.
+        """
         return (self.read(offset, size) for offset, size in ranges)
 
     def read_into(self, offset: int, out: memoryview) -> int:

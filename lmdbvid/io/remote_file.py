@@ -63,8 +63,9 @@ class RemoteFile(ByteSource):
             prefetch.keep(pieces)
         return memory.cut(pieces, offset, size, self._fetch)
 
-    def read_ranges(self, ranges: Iterable[ByteRange]) -> Iterator[bytes]:
-        for request, pieces in self._fetch_all(_joined(ranges)):
+    def read_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
+        alone = (_Request(offset, offset + size, [(offset, size)]) for offset, size in ranges)
+        for request, pieces in self._fetch_all(_joined(ranges) if joins else alone):
             for offset, size in request.ranges:
                 yield memory.cut(pieces, offset, size, self._fetch)
 

@@ -25,6 +25,7 @@ _HEVC_FRAMING_OFFSET = 21
 # Types of unit, from table 7-1 of each standard. A packet that holds a parameter set, or that ends a
 # sequence, would be missed later: neither is among the inessential types.
 _H264_NON_IDR_SLICE = 1
+_H264_IDR_SLICE = 5
 _H264_INESSENTIAL = {6, 9, 12}  # SEI, delimiter, filler
 _H264_SEI = 6
 _H264_PARAMETER_SETS = {7, 8}
@@ -103,25 +104,28 @@ def decoder_options(codec_name: str, first_packet: bytes) -> dict[str, str]:
     return {"x264_build": version[1].decode()} if version else {}
 
 
-def changes_parameters(codec: Codec, numbers: list[int], packets: list[Bytes]) -> bool:
-    """Whether any of these packets tells a decoder something that it still goes by after a flush."""
+def changes_parameters(codec: Codec, number: int, packet: Bytes) -> bool:
+    """Whether it tells a decoder something that it still goes by after a flush."""
     if codec["name"] == "hevc":
-        framing = _length_field_bytes(codec["extradata"], _HEVC_FRAMING_OFFSET)
-        headers = (header for packet in packets for header in _unit_headers(packet, framing))
+        headers = _unit_headers(packet, _length_field_bytes(codec["extradata"], _HEVC_FRAMING_OFFSET))
         return any((header[0] >> 1) & 0b111111 in _HEVC_PARAMETER_SETS for header in headers)
+    return codec["name"] == "h264" and _h264_changes_parameters(_h264_types(codec, packet), number, packet)
+
+
+def _h264_types(codec: Codec, packet: Bytes) -> set[int]:
+    framing = _length_field_bytes(codec["extradata"], _H264_FRAMING_OFFSET)
+    return {header[0] & 0b11111 for header in _unit_headers(packet, framing)}
+
+
+def _h264_changes_parameters(types: set[int], number: int, packet: Bytes) -> bool:
+    has_note = _H264_SEI in types and _X264_VERSION.search(packet[:_X264_VERSION_WITHIN_BYTES]) is not None
+    return bool(types & _H264_PARAMETER_SETS) or (has_note and number > 0)  # the first is in the options
+
+
+def is_plain_h264(codec: Codec, number: int, packet: Bytes, *, is_keyframe: bool) -> bool:
+    """Whether the standard allows shortcuts: all of a keyframe is IDR, and no packet has parameters."""
     if codec["name"] != "h264":
         return False
-    framing = _length_field_bytes(codec["extradata"], _H264_FRAMING_OFFSET)
-    for number, packet in zip(numbers, packets, strict=True):
-        for header in _unit_headers(packet, framing):
-            unit_type = header[0] & 0b11111
-            if unit_type in _H264_PARAMETER_SETS:
-                return True
-            # The first packet's note is in the codec's options already.
-            if (
-                unit_type == _H264_SEI
-                and number
-                and _X264_VERSION.search(packet[:_X264_VERSION_WITHIN_BYTES])
-            ):
-                return True
-    return False
+    types = _h264_types(codec, packet)
+    slices = {_H264_IDR_SLICE if is_keyframe else _H264_NON_IDR_SLICE}
+    return types - _H264_INESSENTIAL == slices and not _h264_changes_parameters(types, number, packet)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
@@ -31,6 +31,12 @@ ROW = np.dtype(
 FRAME_COLUMNS = ("time", "packet", "entry", "last", "hash")
 KEYFRAME = 1
 DROPPABLE = 2  # no other frame needs this packet
+INTERLACED = 4  # this and the next are for frames in tiles
+AS_RGB = 8  # it is unlike the track's first, and was stored as 8-bit RGB
+
+EXTENT = np.dtype([("offset", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
+
+Kind = Literal["video", "images", "animation", "tiles"]
 
 MARK_EVERY = 256
 ROUNDING_SECONDS = 1.001e-3  # containers round times to the millisecond
@@ -58,6 +64,17 @@ class Raw(TypedDict):
     palette: bytes | None  # R, G and B for each id, to draw it with
 
 
+class Tiles(TypedDict):
+    """The track's frames are stored decoded, as planes in tiles. They were video frames, or arrays."""
+
+    shape: list[int]  # height and width, as stored
+    layout: list[int]  # of the planes, as a Layout
+    pixel_format: NotRequired[str]  # these three are of video frames
+    color: NotRequired[list[int]]  # as in a Codec
+    chroma_location: NotRequired[int]
+    dtype: NotRequired[str]  # of arrays
+
+
 class Codec(TypedDict, total=False):
     """All that a decoder needs besides packets. Pictures that Pillow decodes have only a name."""
 
@@ -77,7 +94,7 @@ class Codec(TypedDict, total=False):
 
 
 class Track(TypedDict):
-    kind: Literal["video", "images", "animation"]
+    kind: Kind
     codec: Codec
     container: str
     frames: int
@@ -98,6 +115,9 @@ class Track(TypedDict):
     notes: NotRequired[Notes]
     raw: NotRequired[Raw]
     container_crop: NotRequired[ContainerCrop]
+    tiles: NotRequired[Tiles]
+    jpeg_index: NotRequired[StoredArray]  # an EXTENT for each packet: that of its index, which may be empty
+    hash_prefix: NotRequired[str]  # its shortcuts are not proved, so each frame's hash must be checked
     source_size: NotRequired[list[int]]  # as displayed, if it was shrunk
     shrunk: NotRequired[bool]  # instead, in a video that release 0.1 shrank
     source_fps: NotRequired[float]  # of a video that lost frames to --fps; 0 if it was not steady
@@ -116,6 +136,14 @@ def add_notes(track: Any, counts: Mapping[str, int]) -> None:
     for sentence, count in counts.items():
         if count:
             add_note(track, sentence, count)
+
+
+def stored_shape(track: Track) -> tuple[int, int]:
+    """The (height, width) of its frames as they are decoded."""
+    if crop := track.get("container_crop"):
+        return crop["decoded_height"], crop["decoded_width"]
+    is_transposed = track["orientation"] & 4
+    return (track["width"], track["height"]) if is_transposed else (track["height"], track["width"])
 
 
 def was_shrunk(track: Track) -> bool:
@@ -155,6 +183,14 @@ class TrackReader:
 
     def packet_rows(self) -> NDArray[np.void]:
         return self.table.slice(0, self.track["packets"])
+
+    def files_of(self, frames: Sequence[int]) -> list[Extent]:
+        """Of a track of image files: each of these frames' file, and then its index if the track has any."""
+        files = extents(self.table.take(frames))
+        if "jpeg_index" not in self.track:
+            return files
+        indexes = PagedArray(self.blob, self.track["jpeg_index"], EXTENT).take(frames).tolist()
+        return [extent for pair in zip(files, indexes, strict=True) for extent in pair]
 
     def seconds_of(self, frames: NDArray[np.int64]) -> NDArray[np.float64]:
         """When each of these frames appears."""

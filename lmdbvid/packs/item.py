@@ -15,7 +15,7 @@ from lmdbvid.format.file import StoredBlob
 from lmdbvid.format.schema import NO_ITEM
 from lmdbvid.media.audio.track import ROW as AUDIO_ROW
 from lmdbvid.media.audio.track import AudioTrack
-from lmdbvid.media.track import Track, TrackReader, extents
+from lmdbvid.media.track import EXTENT, Track, TrackReader, extents
 from lmdbvid.text import to_bytes
 
 START = np.dtype("<i8")
@@ -78,6 +78,12 @@ class StoredItem:
         """Read all that the item holds, which raises if any of it has changed."""
         for rows in _packet_rows(self.record, self.blob):
             for _ in self.blob.read(extents(rows)):
+                pass
+        for track in self.record["streams"].values():
+            indexes = (
+                PagedArray(self.blob, track["jpeg_index"], EXTENT).whole() if "jpeg_index" in track else None
+            )
+            for _ in self.blob.read([] if indexes is None else extents(indexes)):
                 pass
         for name in self.record["arrays"]:
             for _ in self.array(name).pieces():

@@ -24,7 +24,6 @@ from lmdbvid.media.decode.read import decode_into, iter_pixels
 from lmdbvid.media.pixels.orientation import Box
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.raw.colors import in_color
-from lmdbvid.media.raw.read import decode_values_into, iter_values
 from lmdbvid.media.track import Raw, TrackReader
 
 from . import sheet
@@ -340,9 +339,10 @@ class Video:
     ) -> Iterator[tuple[int, NDArray[Any]]]:
         """A generator of its own, so that wrong arguments raise at the call, and not at the first frame."""
         first = self.first_frame
-        iterate = iter_pixels if _is_8_bit_rgb(self, dtype) else iter_values
         try:
-            for frame, pixels in iterate(reader_of(self), (first + frame for frame in frames), spec):
+            for frame, pixels in iter_pixels(
+                reader_of(self), (first + frame for frame in frames), spec, dtype
+            ):
                 yield frame - first, pixels
         except MediaError as error:
             raise _naming(self, error) from None
@@ -402,10 +402,6 @@ def raw_of(video: Video) -> Raw | None:
     return video.reader.track.get("raw") if video.reader else None
 
 
-def _is_8_bit_rgb(video: Video, dtype: np.dtype[Any]) -> bool:
-    return dtype == np.uint8 and not raw_of(video)
-
-
 def _lengths_disagree(item: StoredItem, *readers: TrackReader) -> MediaError:
     lengths = " and ".join(
         f"{name!r} has {track['frames']} frames in {matching.seconds_of(track):.4g} s"
@@ -421,15 +417,8 @@ def _lengths_disagree(item: StoredItem, *readers: TrackReader) -> MediaError:
 def read_into(video: Video, outputs: Sequence[Output]) -> None:
     """Fill the outputs, whose frames count in the whole video. The caller has checked them and the specs."""
     reader = reader_of(video)
-    others = [output for output in outputs if not _is_8_bit_rgb(video, output.pixels.dtype)]
     try:
-        if not others:
-            decode_into(reader, outputs)
-        elif reader.track["kind"] == "video":
-            decode_values_into(reader, outputs)
-        else:  # image files have another decoder for 8 bits
-            decode_values_into(reader, others)
-            decode_into(reader, [output for output in outputs if _is_8_bit_rgb(video, output.pixels.dtype)])
+        decode_into(reader, outputs)
     except MediaError as error:
         raise _naming(video, error) from None
 

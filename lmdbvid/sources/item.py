@@ -14,11 +14,12 @@ from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.format.schema import Stamp, dumps, loads
 from lmdbvid.io import paths
+from lmdbvid.media.ingest.arrays import as_file
 from lmdbvid.media.ingest.files import File, FileRange, StreamSource
 from lmdbvid.packs.item import FrameRows
 from lmdbvid.packs.pack import Pack
 
-Media = File | os.PathLike[str] | Sequence[File | os.PathLike[str]]
+Media = File | os.PathLike[str] | Sequence[File | os.PathLike[str]] | ArrayLike
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ class Stream:
     """One stream's media, and how to take it.
 
     Attributes:
-        media: A path or a URL, a file's bytes, or a list of frame files.
+        media: A path or a URL, a file's bytes, a list of frame files, or frames as an array (T, H, W, C).
         start, end: Only the frames from `start` up to `end`, in seconds after the file's first frame.
         raw: Keep its values exactly, in their own dtype and channels, as masks and depth need.
-        fps: The rate of frame files, instead of `source_fps`.
+        fps: The rate of frame files or of an array, instead of `source_fps`.
     """
 
     media: Media
@@ -151,14 +152,20 @@ def _stream(given: Any) -> StreamSource:
     if isinstance(given, StreamSource):
         return given
     stream = given if isinstance(given, Stream) else Stream(given)
-    media = stream.media
-    files = [_file(frame) for frame in media] if isinstance(media, list | tuple) else _file(media)
+    media: Any = stream.media
+    is_list = isinstance(media, list | tuple)
+    is_array = hasattr(media[0] if is_list and media else media, "__array__")
+    files: File | list[File]
+    if is_array:
+        files = as_file(media, raw=stream.raw)
+    else:
+        files = [_file(frame) for frame in media] if is_list else _file(media)
     start = None if stream.start is None else checks.between("start", stream.start, 0, 1e9)
     end = None if stream.end is None else checks.between("end", stream.end, 0, 1e9)
     if end is not None and end <= (start or 0):
         raise InputError(f"a Stream's end, {end:g}, must come after its start, {start or 0:g}.")
     fps = None if stream.fps is None else checks.between("fps", stream.fps, 0.001, 1e6)
-    return StreamSource(files, start, end, bool(stream.raw), fps)
+    return StreamSource(files, start, end, bool(stream.raw), fps, is_array=is_array)
 
 
 def _file(file: Any) -> File:
@@ -168,7 +175,9 @@ def _file(file: Any) -> File:
         return bytes(file)
     if isinstance(file, str | os.PathLike):
         return paths.absolute(file)
-    raise InputError(f"media must be a path, a file's bytes or a list of those, not {type(file).__name__}.")
+    raise InputError(
+        f"media must be a path, a file's bytes, a list of those or an array, not {type(file).__name__}."
+    )
 
 
 def _meta(meta: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -1,74 +1,100 @@
-"""Where the time of a sample goes, on this pack and this machine."""
+"""Where the time of a sample goes on this pack and this machine, and which storage would be fastest."""
 
 from __future__ import annotations
 
+import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmdbvid.compat import cores
-from lmdbvid.errors import InputError
+from lmdbvid.errors import InputError, MediaError
+from lmdbvid.format.spool import Spool
 from lmdbvid.media import core
 from lmdbvid.media.decode import compiled
 from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.pictures import decode_pictures
-from lmdbvid.media.decode.plan import Plan, plan_frames
-from lmdbvid.media.decode.read import decode_into
+from lmdbvid.media.decode.plan import plan_frames
+from lmdbvid.media.decode.read import decode_into, iter_pixels
+from lmdbvid.media.ingest.ingester import Settings
+from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.pixels.spec import FrameSpec
-from lmdbvid.packs.info import WORTH_TRANSCODING
+from lmdbvid.media.repack import repack_tracks
+from lmdbvid.media.track import TrackReader
 from lmdbvid.packs.store import Store
-from lmdbvid.packs.video import raw_of, reader_of
-from lmdbvid.training.dataset.crops import Crop, RandomResizedCrop
+from lmdbvid.packs.video import Video, raw_of, reader_of
+from lmdbvid.training.dataset.crops import Crop, RandomCrop, RandomResizedCrop
 from lmdbvid.training.dataset.pickers import Clip
 
+_FEWEST_TRIED_FRAMES, _MOST_TRIED_FRAMES = 50, 250  # of a video, that are stored in each other way
+_TIMED_CLIPS = 4  # of each
+_WORTH_REPACKING = 1.25  # times the speed
+_AS_IT_IS = "as it is"
 
-def profile(store: Store, *, frames: int | None, stride: int, size: int, seconds: float) -> dict[str, Any]:
-    """Read random clips on one thread for this long."""
+
+class _Request(NamedTuple):
+    picker: Clip
+    cropper: RandomCrop | RandomResizedCrop
+    rng: np.random.Generator
+
+    def output_for(self, video: Video) -> Output:
+        frames, crop = self.picker(video, self.rng).tolist(), self.cropper(video, self.rng)
+        assert isinstance(crop, Crop)
+        return Output(frames, crop, np.zeros((len(frames), *crop.shape, 3), np.uint8))
+
+
+def profile(
+    store: Store, *, frames: int | None, stride: int, size: int, patch: bool, seconds: float
+) -> dict[str, Any]:
+    """Read random clips on one thread for this long, and try other storage for as long again."""
     if not any(page["num_frames"].any() for page in store.row_table.pages()):
         raise InputError(f"{store.path} holds audio files alone, and this measures reading frames.")
     frames = frames or (16 if store.row_table.pack.has_videos() else 1)
-    picker, cropper = Clip(frames, stride=stride), RandomResizedCrop(size, scale=(0.3, 1))
-    rng, deadline = np.random.default_rng(), time.perf_counter() + seconds
-    spent = dict.fromkeys(("read", "decode", "convert"), 0.0)
-    totals: Counter[str] = Counter()
-    while time.perf_counter() < deadline or not totals:
-        began = time.perf_counter()
-        video = store[int(rng.integers(len(store)))]
-        if not video.num_frames:
-            continue
-        if raw_of(video):
-            raise InputError(f"{video.key!r} begins with a raw stream, and this measures reading pictures.")
-        plan, crop = plan_frames(reader_of(video), picker(video, rng).tolist()), cropper(video, rng)
-        assert isinstance(crop, Crop)
-        spent["read"] += time.perf_counter() - began
-        for stage, stage_seconds in _time_stages(plan, crop).items():
+    cropper = RandomCrop(size) if patch else RandomResizedCrop(size, scale=(0.3, 1))
+    request = _Request(Clip(frames, stride=stride), cropper, np.random.default_rng())
+    spent, clips = dict.fromkeys(("read", "decode", "convert"), 0.0), 0
+    for video, finding_seconds in _random_videos(store, seconds, request.rng):
+        spent["read"], clips = spent["read"] + finding_seconds, clips + 1
+        for stage, stage_seconds in _time_stages(reader_of(video), request.output_for(video)).items():
             spent[stage] += stage_seconds
-        costly = plan.reader.track["decodes"] > WORTH_TRANSCODING
-        totals.update(clips=1, costly=costly, large=min(video.height, video.width) > 1.6 * size)
     total = sum(spent.values())
+    videos = (video for video, _ in _random_videos(store, seconds, request.rng))
+    storage = _compare_storage(videos, request, short_side=None if patch else size * 8 // 7)
+    crop = f"a patch of {size}" if patch else f"a random resized crop to {size}"
     return {
-        "request": f"{frames} frames at stride {stride}, with a random resized crop to {size}",
-        "clips": totals["clips"],
-        "clips_per_second_per_core": totals["clips"] / total,
+        "request": f"{frames} frames at stride {stride}, with {crop}",
+        "clips": clips,
+        "clips_per_second_per_core": clips / total,
         "cores": cores(),
         "core": compiled.describe(),
-        "milliseconds": {stage: 1000 * spent[stage] / totals["clips"] for stage in spent},
-        "advice": _advice({stage: spent[stage] / total for stage in spent}, totals, size),
+        "milliseconds": {stage: 1000 * spent[stage] / clips for stage in spent},
+        "storage": storage,
+        "advice": _advice(spent["read"] / total, storage),
     }
 
 
-def _time_stages(plan: Plan, spec: FrameSpec) -> dict[str, float]:
+def _random_videos(store: Store, seconds: float, rng: np.random.Generator) -> Iterator[tuple[Video, float]]:
+    """At least one, each with the seconds that it took to find."""
+    deadline, count = time.perf_counter() + seconds, 0
+    while (began := time.perf_counter()) < deadline or not count:
+        video = store[int(rng.integers(len(store)))]
+        if raw_of(video):
+            raise InputError(f"{video.key!r} begins with a raw stream, and this measures reading pictures.")
+        if video.num_frames:
+            count += 1
+            yield video, time.perf_counter() - began
+
+
+def _time_stages(reader: TrackReader, output: Output) -> dict[str, float]:
     """The stages run interleaved. So the plan is carried out up to each in turn, and the times subtracted."""
-    out = np.zeros((len(plan.frames), *spec.shape, 3), np.uint8)
-    fetching = _seconds_for(plan.reader.blob.read(extent for run in plan.runs() for extent in run.extents))
-    decoding = _seconds_for(decode_pictures(plan, [Converter(plan.reader.track, spec)]))
-    began = time.perf_counter()
-    decode_into(plan.reader, [Output(plan.frames, spec, out)])
-    whole = time.perf_counter() - began
+    plan = plan_frames(reader, output.frames)
+    fetching = _seconds_for(reader.blob.read(extent for run in plan.runs() for extent in run.extents))
+    decoding = _seconds_for(decode_pictures(plan, [Converter(reader.track, output.spec)]))
+    whole = _seconds_to_read(reader, output)
     return {"read": fetching, "decode": min(decoding, whole), "convert": max(0.0, whole - decoding)}
 
 
@@ -79,14 +105,98 @@ def _seconds_for(work: Iterable[object]) -> float:
     return time.perf_counter() - began
 
 
-def _advice(shares: dict[str, float], totals: Counter[str], size: int) -> list[str]:
+def _seconds_to_read(reader: TrackReader, output: Output) -> float:
+    began = time.perf_counter()
+    decode_into(reader, [output])
+    return time.perf_counter() - began
+
+
+def _ways_to_store(short_side: int | None) -> dict[str, Settings]:
+    """By the flags of `import`. The first is what the others' quality is measured against."""
+    shrink = f" --short-side {short_side}" if short_side else ""
+    ways = {
+        f"--transcode --codec {codec}{shrink}": Settings(Transcode(short_side, codec=codec), short_side)
+        for codec in ("lossless", "mpeg2", "h264")
+    }
+    return ways | {"--transcode --codec lossless": Settings(Transcode(codec="lossless")), "": Settings()}
+
+
+def _compare_storage(
+    videos: Iterable[Video], request: _Request, short_side: int | None
+) -> list[dict[str, Any]]:
+    """Each way's speed and bytes as multiples of the pack's, and its PSNR or None, with the fastest first."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for video in videos:
+        with tempfile.TemporaryFile() as scratch:
+            for way, measured in _try_ways(
+                video, request, _ways_to_store(short_side), Spool(scratch)
+            ).items():
+                totals[way].update(measured)
+    own = totals.pop(_AS_IT_IS, Counter())
+    found = [
+        {
+            "flags": way,
+            "speed": own["seconds"] / total["seconds"],
+            "bytes": total["bytes"] / own["bytes"],
+            "psnr": 10 * np.log10(255**2 * total["items"] / total["error"]) if total["error"] else None,
+        }
+        for way, total in totals.items()
+    ]
+    return sorted(found, key=lambda way: -way["speed"])
+
+
+def _try_ways(video: Video, request: _Request, ways: dict[str, Settings], spool: Spool) -> dict[str, Any]:
+    """On the video's first frames. Nothing, if some way cannot hold them."""
+    whole, span = reader_of(video), request.picker.length * (request.picker.stride or 1)
+    count = min(whole.num_frames, max(span, _FEWEST_TRIED_FRAMES), _MOST_TRIED_FRAMES)
+    start = TrackReader(whole.track | {"frames": count}, whole.blob)
+    readers = {_AS_IT_IS: whole}
+    try:
+        for way, settings in ways.items():
+            is_same = not settings.transcode and whole.track["kind"] != "images"
+            readers[way] = (
+                whole if is_same else TrackReader(repack_tracks({"": start}, spool, settings)[""], spool)
+            )
+    except MediaError:
+        return {}
+    found = {way: Counter({"items": 1, "bytes": _bytes_of(one, count)}) for way, one in readers.items()}
+    for _ in range(_TIMED_CLIPS):
+        anywhere, early = request.output_for(video), request.output_for(video.cut(0, count))
+        for way, reader in readers.items():
+            frames = (anywhere if reader is whole else early).frames
+            output = anywhere._replace(frames=frames, spec=_scaled(anywhere.spec, whole.shape, reader.shape))
+            found[way].update({"seconds": _seconds_to_read(reader, output)})
+    exact = readers[next(iter(ways))]
+    for way, settings in ways.items():
+        if settings.transcode and readers[way].track["kind"] != "tiles" and readers[way].shape == exact.shape:
+            found[way].update({"error": _squared_error(readers[way], exact)})
+    return found
+
+
+def _bytes_of(reader: TrackReader, num_packets: int) -> int:
+    return int(reader.table.slice(0, min(num_packets, reader.track["packets"]))["size"].sum())
+
+
+def _scaled(spec: FrameSpec, shape: tuple[int, int], new_shape: tuple[int, int]) -> FrameSpec:
+    top, left, height, width = (
+        n * new // old for n, new, old in zip(spec.box, new_shape * 2, shape * 2, strict=True)
+    )
+    return spec._replace(box=(top, left, max(height, 1), max(width, 1)))
+
+
+def _squared_error(one: TrackReader, other: TrackReader) -> float:
+    """The mean, in RGB, over some frames."""
+    frames, spec = range(0, one.num_frames, 7), FrameSpec((0, 0, *one.shape))
+    both = (iter_pixels(reader, frames, spec, np.dtype(np.uint8)) for reader in (one, other))
+    return float(
+        np.mean([np.square(a - b.astype(float)).mean() for (_, a), (_, b) in zip(*both, strict=True)])
+    )
+
+
+def _advice(read_share: float, storage: list[dict[str, Any]]) -> list[str]:
     advice = [] if core.BUILT else [core.NOT_BUILT]
-    if shares["read"] > 0.25:
-        advice.append("Storage is slow: use more workers than cores, or copy the pack to a local SSD.")
-    if totals["costly"] > totals["clips"] / 2:
-        advice.append("Most decoding goes to frames that you did not ask for: pack with --transcode.")
-    if totals["large"] > totals["clips"] / 2:
-        advice.append(
-            f"Frames are much larger than the crop: pack with --transcode --short-side {size * 8 // 7}."
-        )
+    if read_share > 0.25:
+        advice.append("Reading takes much of the time: if the storage is slow, use more workers than cores.")
+    if storage and storage[0]["speed"] >= _WORTH_REPACKING:
+        advice.append(f"The fastest storage for this: lmdbvid import OLD NEW {storage[0]['flags']}".rstrip())
     return advice or ["This pack suits the request. For more clips per second, use more cores."]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lmdbvid.edit.stamps import content_digest
 from lmdbvid.errors import MediaError, PackError
-from lmdbvid.format.schema import CONTAINER_CROP, RAGGED, RAW, Flag, Stamp, dumps
+from lmdbvid.format.schema import RAGGED, TRACK_FEATURES, Flag, Stamp, dumps
 from lmdbvid.format.spool import Spool, store_array, store_rows
 from lmdbvid.format.writer import MediaColumns
 from lmdbvid.media.audio.track import AudioTrack
@@ -128,7 +128,7 @@ def _notes_and_features(record: Mapping[str, Any]) -> tuple[Notes, list[str]]:
         notes.update(track.get("notes", {}))
     fields = {field for track in record["streams"].values() for field in track}
     ragged = [f"{RAGGED}:{name}" for name, entry in record["arrays"].items() if "starts" in entry]
-    return dict(notes), [feature for feature in (CONTAINER_CROP, RAW) if feature in fields] + ragged
+    return dict(notes), [feature for feature in TRACK_FEATURES if feature in fields] + ragged
 
 
 def _ingest_streams(item: CheckedItem, ingester: Ingester, settings: Settings) -> dict[str, Track]:

@@ -7,6 +7,12 @@ class Painter: ...
 @final
 class Decoder: ...
 
+@final
+class Read: ...
+
+_Box = tuple[int, int, int, int]
+_Layout = tuple[int, int, int, int, int]
+
 def instruction_sets() -> tuple[str, ...]:
     """Those that the painter can use on this processor, the fastest first."""
 
@@ -16,13 +22,26 @@ def link_ffmpeg(library_path: bytes, /) -> int:
 def link_libjpeg(library_path: bytes, /) -> bool:
     """Find libjpeg through a loaded library."""
 
-def decode_jpeg(file: bytes, y: Any, u: Any, v: Any, strides: Sequence[int], /) -> bool:
-    """Into three buffers, as jpeg.h describes."""
+def link_xxhash(library_path: bytes, /) -> bool:
+    """Find XXH3 in a loaded library."""
+
+def index_jpeg(file: bytes, /) -> bytes | None:
+    """None unless the file is whole, and `decode_jpeg` is sure to make of it what libjpeg does."""
+
+def decode_jpeg(
+    file: Any, index: Any, shape: tuple[int, int], box: _Box, instruction_set: int = 0, /
+) -> tuple[bytes, _Box, _Layout] | None:
+    """The planes of a box around `box`, and that box. With an empty index, libjpeg decodes them."""
+
+def unpack_tiles(
+    tiles: Any, shape: tuple[int, int], layout: _Layout, instruction_set: int = 0, /
+) -> bytes | None:
+    """The planes of a rectangle of tiles. None if the bytes are not those of such tiles."""
 
 def painter(
     frame_shape: tuple[int, int],
-    layout: tuple[int, int, int, int, bool],
-    box: tuple[int, int, int, int],
+    layout: _Layout,
+    box: _Box,
     size: tuple[int, int],
     orientation: int,
     kernel: int,
@@ -45,14 +64,30 @@ def paint(
 ) -> bool:
     """From three buffers into `out`. False, with nothing written, if it does not know the colours."""
 
-def decoder(name: str, pixel_format: str, options: str, tag: int, extradata: bytes, /) -> Decoder: ...
-def decode(
-    decoder: Decoder, feeds: list[Any], outputs: list[tuple[Painter, Any]], /
-) -> list[tuple[int, bool, bool]] | None:
-    """Carry out each Feed, and return its Progress. None if a frame did not suit its painter.
+def paint_part(painter: Painter, planes: Any, box: _Box, tags: tuple[int, int, bool], out: Any, /) -> bool:
+    """`paint`, from the planes of a box, which lie end to end. `tags` are the three before `out`."""
 
-    Here a target is (packet, the number of an output, the frame's position in that output's buffer).
+def decoder(name: str, pixel_format: str, options: str, tag: int, extradata: bytes, /) -> Decoder: ...
+def begin_read(
+    decoder: Decoder,
+    pages: tuple[tuple[int, bytes], ...],
+    outputs: tuple[tuple[Painter, list[int], Any], ...],
+    expected: list[int],
+    to_hold: list[int],
+    resets: int,
+    hash_prefix: str | None,
+    /,
+) -> tuple[Read, list[tuple[int, int]]] | None:
+    """Plan to paint each output's frames into its buffer. It gives the ranges of the item to `feed`.
+
+    `pages` are (first row, rows) of the frame table. None if the read cannot be done.
     """
 
-def hold_only(decoder: Decoder, packets: list[int], /) -> list[int]:
-    """Let go of all other frames, and return which of these it holds."""
+def feed(read: Read, next_range: Any, /) -> bool | None:
+    """Whether all frames are painted, or None if it wants the next range."""
+
+def forget(decoder: Decoder, /) -> None:
+    """Let go of its position in a track, and of the frames that it holds."""
+
+def counts(decoder: Decoder, /) -> tuple[int, int, int, int]:
+    """Its openings, the packets sent and the frames painted so far, and the frames that it holds."""

@@ -1,37 +1,8 @@
-// Runs packets through one of FFmpeg's decoders, and paints the wanted frames. It never needs the GIL.
-//
-// decode/plain.py does the same through PyAV, and decode/feed.py describes the contract of both.
+// Carries out a plan with one of FFmpeg's decoders: checks the packets, decodes them, and paints the wanted frames.
+// It never needs the GIL. Whatever goes wrong, it only says so: decode/plain.py then finds out what.
 #pragma once
 
-#include "painter.h"
-
-typedef struct {
-    const uint8_t *data;
-    int size;
-    bool keyframe;
-    int64_t number;  // its frame comes out with this
-} Packet;
-
-typedef struct {
-    int64_t number;  // several targets may want one frame
-    Painter *painter;
-    uint8_t *pixels;
-    bool done;
-} Target;
-
-typedef enum { CARRY_ON, FLUSH, REOPEN } Start;
-
-typedef struct {
-    Start start;
-    Packet *packets;
-    Target *targets;  // sorted by number
-    int64_t *keep;    // the frames to hold for later runs
-    size_t num_packets, num_targets, num_keep;
-    size_t sent;   // the results: how many of the packets it took,
-    bool drained;  // and whether the decoder was then told that no more would come
-} Run;
-
-typedef enum { DECODED, UNSUITABLE } Outcome;
+#include "plan.h"
 
 typedef struct Decoder Decoder;
 
@@ -40,10 +11,33 @@ Decoder *decoder_new(const char *name, const char *pixel_format, const char *opt
                      const uint8_t *extradata, int extradata_size);
 void decoder_free(Decoder *decoder);
 
-// Stops as soon as all targets are done. UNSUITABLE if the decoder does not open, or a frame is not one
-// that its painter takes.
-Outcome decoder_run(Decoder *decoder, Run *run);
+// When a flush makes the decoder as new, after it has had packets of a track.
+typedef enum { NEVER, WITHOUT_PARAMETER_SETS, ALWAYS } Resets;
 
-// Lets go of the held frames, except for these.
-void decoder_hold_only(Decoder *decoder, const int64_t *numbers, size_t count);
-bool decoder_holds(const Decoder *decoder, int64_t number);
+// One plan on its way through a decoder.
+typedef struct {
+    Plan plan;
+    int resets;
+    const char *hash_prefix;    // if frames are to be compared with their hashes
+    size_t run, packet, range;  // the next of each
+    size_t waiting;             // targets of the run, if it has begun
+} Read;
+
+// Completes the plan, which has its targets. Those that the decoder holds are painted at once.
+bool decoder_begin(Decoder *decoder, Read *read, const Table *table);
+
+typedef enum { WANTS_MORE, FINISHED, FAILED } Outcome;
+
+// Takes the bytes of the plan's next range. It stops as soon as all targets are painted, and a later read of the
+// same track can carry on from there.
+Outcome decoder_feed(Decoder *decoder, Read *read, const uint8_t *bytes, size_t size);
+
+// Lets go of its position, and of the frames that it holds.
+void decoder_forget(Decoder *decoder);
+
+typedef struct {
+    size_t opened, sent, painted;  // since it was made
+    size_t held;                   // frames, now
+} Counts;
+
+Counts decoder_counts(const Decoder *decoder);

@@ -1,4 +1,4 @@
-// The four steps that painting a frame is made of, each on one row.
+// The steps on rows of samples that decoding and painting are made of.
 //
 // rows_portable.c defines what they compute. The other versions give the same integers, faster.
 #pragma once
@@ -40,6 +40,23 @@ typedef struct {
     int16_t black, luma, red_v, green_u, green_v, blue_u;
 } Color;
 
+// Blocks of 8x8 coefficients of a JPEG, whose samples lie side by side.
+typedef struct {
+    const int16_t *first;
+    int step, sample_step, count;  // from one to the next: in coefficients, and in the row of samples
+} BlockRow;
+
+// libjpeg's "islow" transform of 8 values, multiplied out and in 1/8192. Outputs i and 7 - i are the sum and the
+// difference of row i of EVEN times the even inputs, and row i of ODD times the odd ones.
+static const int16_t DCT_EVEN[4][4] = {
+    {8192, 10703, 8192, 4433}, {8192, 4433, -8192, -10704}, {8192, -4433, -8192, 10704}, {8192, -10703, 8192, -4433}};
+static const int16_t DCT_ODD[4][4] = {
+    {11363, 9633, 6437, 2260}, {9633, -2259, -11362, -6436}, {6437, -11362, 2261, 9633}, {2260, -6436, 9633, -11363}};
+enum { DCT_COLUMNS_SHIFT = 11, DCT_ROWS_SHIFT = 18 };
+
+// What libjpeg adds to luma for each step of chroma, in 1/65536 and less a whole number, to fit 16 bits.
+enum { JPEG_RED_V = 91881 - 65536, JPEG_GREEN_U = -22554, JPEG_GREEN_V = 65536 - 46802, JPEG_BLUE_U = 116130 - 2 * 65536 };
+
 typedef struct {
     const char *name;
     // line[x] = the filter over rows[x], rows[x + stride], ..., rounded to a byte.
@@ -52,10 +69,36 @@ typedef struct {
     // RGB from bytes, with one u and v for two pixels, rounded down at each step as FFmpeg does on x86.
     void (*bytes_to_rgb)(uint8_t *rgb, const uint8_t *y, const uint8_t *u, const uint8_t *v, int width,
                          const Color *color);
+    // RGB from bytes, with one u and v for each pixel, as libjpeg rounds.
+    void (*jpeg_to_rgb)(uint8_t *rgb, const uint8_t *y, const uint8_t *u, const uint8_t *v, int width);
+    void (*interleave)(uint8_t *rgb, const uint8_t *red, const uint8_t *green, const uint8_t *blue, int width);
+    // Eight rows of samples, from blocks that are multiplied by their quantisers.
+    void (*inverse_dct)(uint8_t *out, ptrdiff_t stride, const BlockRow *blocks, const int16_t quantisers[64]);
+    // In each 8 bytes, bit j of byte k becomes bit k of byte j. `size` is a multiple of 16.
+    void (*transpose_bits)(uint8_t *bytes, size_t size);
+    // Samples from what their left, upper and upper left neighbours leave over, as docs/format.md says.
+    void (*undo_gradient)(uint8_t *out, ptrdiff_t stride, const uint8_t *residuals, int height, int width);
 } RowSteps;
+
+// Each version has static functions of these names.
+#define ROW_STEPS(name)                                                                                          \
+    {name, filter_rows, filter_columns, filtered_to_rgb, bytes_to_rgb, jpeg_to_rgb, interleave, inverse_dct, \
+     transpose_bits, undo_gradient}
 
 extern const RowSteps PORTABLE_ROWS;
 const RowSteps *avx2_rows(void);  // these two are NULL on a processor that lacks them
 const RowSteps *neon_rows(void);
 
 static inline uint8_t clamp_byte(int value) { return (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value); }
+
+// The rest of a row of `undo_gradient` from x on. `above` is NULL in the first.
+static inline void undo_gradient_from(int x, uint8_t *out, const uint8_t *above, const uint8_t *residuals, int width) {
+    int sum = x ? out[x - 1] - (above ? above[x - 1] : 0) : 0;
+    for (; x < width; x++) {
+        sum += residuals[x] >> 1 ^ -(residuals[x] & 1);
+        out[x] = (uint8_t)(sum + (above ? above[x] : 0));
+    }
+}
+
+// Transposing 8x8 bits in a little-endian word is three swaps: of the bits in each mask, with those so far above.
+#define BIT_SWAPS(SWAP) SWAP(0x00AA00AA00AA00AA, 7) SWAP(0x0000CCCC0000CCCC, 14) SWAP(0x00000000F0F0F0F0, 28)

@@ -1,4 +1,6 @@
 // The row steps in plain C: the definition, and the version for any processor.
+#include <string.h>
+
 #include "rows.h"
 
 enum { BLOCK = 64 };
@@ -55,4 +57,68 @@ static void bytes_to_rgb(uint8_t *rgb, const uint8_t *y, const uint8_t *u, const
     }
 }
 
-const RowSteps PORTABLE_ROWS = {"portable", filter_rows, filter_columns, filtered_to_rgb, bytes_to_rgb};
+static void jpeg_to_rgb(uint8_t *rgb, const uint8_t *y, const uint8_t *u, const uint8_t *v, int width) {
+    for (int x = 0; x < width; x++, rgb += 3) {
+        int blue = u[x] - 128, red = v[x] - 128, half = 1 << 15;
+        rgb[0] = clamp_byte(y[x] + red + ((JPEG_RED_V * red + half) >> 16));
+        rgb[1] = clamp_byte(y[x] - red + ((JPEG_GREEN_U * blue + JPEG_GREEN_V * red + half) >> 16));
+        rgb[2] = clamp_byte(y[x] + 2 * blue + ((JPEG_BLUE_U * blue + half) >> 16));
+    }
+}
+
+static void interleave(uint8_t *rgb, const uint8_t *red, const uint8_t *green, const uint8_t *blue, int width) {
+    for (int x = 0; x < width; x++, rgb += 3) {
+        rgb[0] = red[x];
+        rgb[1] = green[x];
+        rgb[2] = blue[x];
+    }
+}
+
+// Of each column, and transposed. No sum can overflow 32 bits: the factors of one add up to less than 65536.
+static void transform_columns(int16_t *restrict out, const int16_t *restrict in, int shift) {
+    for (int i = 0; i < 4; i++) {
+        for (int x = 0; x < 8; x++) {
+            int32_t even = 1 << (shift - 1), odd = 0;
+            for (int k = 0; k < 4; k++) {
+                even += DCT_EVEN[i][k] * in[16 * k + x];
+                odd += DCT_ODD[i][k] * in[16 * k + 8 + x];
+            }
+            int32_t sum = (even + odd) >> shift, difference = (even - odd) >> shift;
+            out[8 * x + i] = (int16_t)(sum < INT16_MIN ? INT16_MIN : sum > INT16_MAX ? INT16_MAX : sum);
+            out[8 * x + 7 - i] =
+                (int16_t)(difference < INT16_MIN ? INT16_MIN : difference > INT16_MAX ? INT16_MAX : difference);
+        }
+    }
+}
+
+static void inverse_dct(uint8_t *out, ptrdiff_t stride, const BlockRow *blocks, const int16_t quantisers[64]) {
+    for (int number = 0; number < blocks->count; number++, out += blocks->sample_step) {
+        int16_t block[64], halfway[64];
+        for (int i = 0; i < 64; i++) block[i] = (int16_t)(blocks->first[number * blocks->step + i] * quantisers[i]);
+        transform_columns(halfway, block, DCT_COLUMNS_SHIFT);
+        transform_columns(block, halfway, DCT_ROWS_SHIFT);
+        for (int y = 0; y < 8; y++) {
+            for (int x = 0; x < 8; x++) out[y * stride + x] = clamp_byte(block[8 * y + x] + 128);
+        }
+    }
+}
+
+static void transpose_bits(uint8_t *bytes, size_t size) {
+    for (size_t i = 0; i < size; i += 8) {
+        uint64_t word, moved;
+        memcpy(&word, bytes + i, 8);
+#define SWAP(mask, distance)                    \
+    moved = (word ^ word >> distance) & mask; \
+    word ^= moved ^ moved << distance;
+        BIT_SWAPS(SWAP)
+        memcpy(bytes + i, &word, 8);
+    }
+}
+
+static void undo_gradient(uint8_t *out, ptrdiff_t stride, const uint8_t *residuals, int height, int width) {
+    for (int y = 0; y < height; y++, out += stride, residuals += width) {
+        undo_gradient_from(0, out, y ? out - stride : NULL, residuals, width);
+    }
+}
+
+const RowSteps PORTABLE_ROWS = ROW_STEPS("portable");

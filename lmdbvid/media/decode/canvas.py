@@ -2,68 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from lmdbvid.media.pixels.convert import Picture
+from lmdbvid.media.pixels.convert import Converter, Picture
+from lmdbvid.media.pixels.orientation import Box
 from lmdbvid.media.pixels.spec import FrameSpec
+from lmdbvid.media.raw.deep import DeepConverter
+from lmdbvid.media.raw.nearest import NearestSampler
+from lmdbvid.media.track import Track
 
-Place = tuple[int, int]  # the number of an output, and a position among its frames
+FILLED = -1  # in place of a frame of an output: its pixels are there already
 
 
 class Output(NamedTuple):
     """One clip to make of a track."""
 
-    frames: Sequence[int]  # of the whole track, in any order and with repeats
+    frames: list[int]  # of the whole track, in any order and with repeats
     spec: FrameSpec
     pixels: NDArray[Any]  # to fill: C-contiguous, and shaped (T, H, W, C)
     spec_is_for: tuple[int, int] | None = None  # for a raw track, the (height, width) of its picture
 
+    @property
+    def look(self) -> Hashable:
+        """Equal for outputs that make the same of a frame."""
+        return self.spec, self.pixels.itemsize, self.spec_is_for
+
 
 class Writer(Protocol):
+    stored_box: Box  # all that it looks at
+
     def write(self, picture: Picture, out: NDArray[Any]) -> None: ...
 
 
-W = TypeVar("W", bound=Writer)
+def new_writer(
+    track: Track, spec: FrameSpec, dtype: DTypeLike, spec_is_for: tuple[int, int] | None = None
+) -> Writer:
+    if "raw" in track:
+        return NearestSampler(track, spec, spec_is_for)
+    return Converter(track, spec) if dtype == np.uint8 else DeepConverter(track, spec)
 
 
-class Canvas(Generic[W]):
-    """Of the places that get a frame by the same spec, the first is painted, and the others are copies."""
+def writers_of(track: Track, outputs: Sequence[Output]) -> list[Writer]:
+    """One for each output, and the same one for those of one look."""
+    by_look: dict[Hashable, Writer] = {}
+    writers = []
+    for output in outputs:
+        look = output.look
+        if look not in by_look:
+            by_look[look] = new_writer(track, output.spec, output.pixels.dtype, output.spec_is_for)
+        writers.append(by_look[look])
+    return writers
 
-    def __init__(self, outputs: Sequence[Output], new_writer: Callable[[Output], W]) -> None:
-        self.outputs = outputs
-        self.writers: list[W] = []  # by output
-        self.places: dict[int, list[Place]] = {}  # by frame, those to paint
-        self._repeats: list[tuple[Place, Place]] = []  # each with the place that it copies
-        alike: dict[Hashable, tuple[W, dict[int, Place]]] = {}
-        for number, output in enumerate(outputs):
-            kind = (output.spec, output.pixels.itemsize, output.spec_is_for)
-            if kind not in alike:
-                alike[kind] = new_writer(output), {}
-            writer, painted = alike[kind]
-            self.writers.append(writer)
-            for position, frame in enumerate(output.frames):
-                if frame in painted:
-                    self._repeats.append(((number, position), painted[frame]))
-                else:
-                    painted[frame] = place = (number, position)
-                    self.places.setdefault(frame, []).append(place)
 
-    @property
-    def specs(self) -> set[FrameSpec]:
-        return {output.spec for output in self.outputs}
+class Canvas:
+    """Of the places that get a frame from the same writer, the first is painted, and the rest are copies."""
 
-    def pixels_of(self, frame: int) -> dict[FrameSpec, NDArray[Any]]:
-        """Where it is painted."""
-        outputs = self.outputs
-        return {outputs[number].spec: outputs[number].pixels[at] for number, at in self.places[frame]}
+    def __init__(self, outputs: Sequence[Output], writers: Sequence[Writer]) -> None:
+        self.writers = writers
+        self.places: dict[int, list[tuple[Writer, NDArray[Any]]]] = {}  # by frame
+        for writer, (frames, _, pixels, _) in zip(writers, outputs, strict=True):
+            for position, frame in enumerate(frames):
+                if frame != FILLED:
+                    self.places.setdefault(frame, []).append((writer, pixels[position]))
 
     def paint(self, picture: Picture, frame: int) -> None:
-        for number, position in self.places[frame]:
-            self.writers[number].write(picture, self.outputs[number].pixels[position])
-
-    def fill_repeats(self) -> None:
-        for (number, position), (first_number, first_position) in self._repeats:
-            self.outputs[number].pixels[position] = self.outputs[first_number].pixels[first_position]
+        painted: dict[Writer, NDArray[Any]] = {}
+        for writer, pixels in self.places[frame]:
+            if writer in painted:
+                pixels[...] = painted[writer]
+            else:
+                writer.write(picture, pixels)
+                painted[writer] = pixels

@@ -1,63 +1,98 @@
-"""The decoding loop of the core, which paints a whole plan without the GIL."""
+"""Reading video through the core, which plans, checks, decodes and paints a clip without the GIL."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
 
 import av
 import av.codec.context
 import numpy as np
+import xxhash
 from av.codec.context import Flags
 
+from lmdbvid.format.blob import checksum
 from lmdbvid.media import core
 from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.pixels.painter import MATRICES, layout_of, noisy_frame, paint
-from lmdbvid.media.track import KEYFRAME, MAX_PIXELS, Codec
+from lmdbvid.media.track import KEYFRAME, MAX_PIXELS, ROW, Codec, TrackReader
 
-from .canvas import Canvas
-from .feed import Decoder, Feed, Progress, Start
+from .canvas import FILLED, Output, Writer
+from .decoder import Resets, frame_hash, hash_prefix, resets_of
+from .plan import Sweep, group_by_entry
 
 LIBAVCODEC_VERSIONS = (62, 63)  # the major versions whose structs are as core/ffmpeg.h declares them
 
 
-class CompiledDecoder(Decoder):
+class CompiledDecoder:
+    """For the tracks of one codec. Opening one costs more than small frames do, so it is reused."""
+
     def __init__(self, codec: Codec) -> None:
-        super().__init__(codec)
-        self._native = _open(codec)
+        self.codec, self.native = codec, _open(codec)
 
-    def decode(self, feeds: list[Feed], canvas: Canvas[Converter]) -> list[Progress] | None:
-        painters, places = _painters(self.codec, canvas), canvas.places
-        outputs = [(painter, output.pixels) for painter, output in zip(painters, canvas.outputs, strict=True)]
-        placed = [
-            (
-                start,
-                data,
-                packets,
-                flags,
-                [(p, n, at) for p, frame in targets for n, at in places[frame]],
-                keep,
-            )
-            for start, data, packets, flags, targets, keep in feeds
-        ]
-        results = core.native.decode(self._native, placed, outputs)
-        return None if results is None else [Progress(*result) for result in results]
+    @property
+    def num_held(self) -> int:
+        return core.native.counts(self.native)[3]
 
-    def hold_only(self, packets: list[int]) -> list[int]:
-        return core.native.hold_only(self._native, packets)
+    def end_sweep(self) -> None:
+        core.native.forget(self.native)
+
+    def read(
+        self,
+        reader: TrackReader,
+        outputs: Sequence[Output],
+        painters: Sequence[core.native.Painter],
+        sweep: Sweep | None,
+    ) -> bool:
+        """False if anything was not as planned."""
+        track = reader.track
+        expected, to_hold = (list(sweep.expected), sweep.to_hold) if sweep else ([], [])
+        begun = core.native.begin_read(
+            self.native,
+            _pages(reader, outputs, expected),
+            tuple(
+                [(painter, one.frames, one.pixels) for painter, one in zip(painters, outputs, strict=True)]
+            ),
+            expected,
+            to_hold,
+            resets_of(track),
+            track.get("hash_prefix"),
+        )
+        if begun is None:
+            return False
+        read, ranges = begun
+        if len(ranges) <= 1:
+            return bool(core.native.feed(read, reader.blob.fetch(*ranges[0]) if ranges else b""))
+        outcomes = (core.native.feed(read, data) for data in reader.blob.fetch_ranges(ranges))
+        return next((outcome for outcome in outcomes if outcome is not None), False)
 
 
-def suits(codec: Codec, canvas: Canvas[Converter]) -> bool:
-    """Whether the core can be expected to decode and paint all of it."""
-    if not loop_works() or codec["side_data"] or codec["color"][0] not in MATRICES:
-        return False
-    return len(_painters(codec, canvas)) == len(canvas.writers)
+def _pages(
+    reader: TrackReader, outputs: Sequence[Output], expected: list[int]
+) -> tuple[tuple[int, bytes], ...]:
+    """Those of the frame table that the core will look at."""
+    if inline := reader.track["table"].get("inline"):
+        return ((0, inline),)
+    frames = sorted(
+        {frame for output in outputs for frame in output.frames if frame != FILLED}.union(expected)
+    )
+    runs = [range(group.entry, group.stop) for group in group_by_entry(reader.table, frames)]
+    return reader.table.pages_over([*runs, *(range(frame, frame + 1) for frame in frames)])
 
 
-def _painters(codec: Codec, canvas: Canvas[Converter]) -> list[core.native.Painter]:
-    painters = (converter.whole_painter(codec["pixel_format"]) for converter in canvas.writers)
-    return [painter for painter in painters if painter]
+def painters_for(codec: Codec, writers: Sequence[Writer]) -> list[core.native.Painter] | None:
+    """None unless the core can be expected to decode and paint all of it."""
+    layout, painters = layout_of(codec["pixel_format"]), []
+    if not (layout and loop_works()) or codec["side_data"] or codec["color"][0] not in MATRICES:
+        return None
+    for writer in writers:
+        painter = writer.whole_painter(layout) if isinstance(writer, Converter) else None
+        if painter is None:
+            return None
+        painters.append(painter)
+    return painters
 
 
 def _open(codec: Codec) -> core.native.Decoder:
@@ -85,19 +120,20 @@ def loop_works() -> bool:
     if not core.BUILT:
         return False
     version = core.native.link_ffmpeg(os.fsencode(av.codec.context.__file__))
-    return version in LIBAVCODEC_VERSIONS and _passes_self_test()
+    has_checksums = core.native.link_xxhash(os.fsencode(vars(xxhash)["_xxhash"].__file__))
+    return version in LIBAVCODEC_VERSIONS and has_checksums and _passes_self_test()
 
 
 def _passes_self_test() -> bool:
     """FFV1 is lossless, and needs its extradata. The colour tags are unusual, so that a wrong field shows."""
-    side, matrix, full_range, number = 16, 9, 2, 1234
+    side, matrix, full_range = 16, 9, 2
     frame = noisy_frame((side, side))
     frame.colorspace, frame.color_range = matrix, full_range
     encoder = av.CodecContext.create("ffv1", "w")
     assert isinstance(encoder, av.VideoCodecContext)
     encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = side, side, "yuv420p", Fraction(1)
     encoder.thread_count, encoder.flags, encoder.options = 1, Flags.global_header, {"level": "3"}
-    data = [bytes(packet) for packet in [*encoder.encode(frame), *encoder.encode(None)] if packet.size]
+    data = b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
     codec = Codec(
         decoder="ffv1",
         tag=b"",
@@ -115,9 +151,12 @@ def _passes_self_test() -> bool:
     painter = core.native.painter((side, side), layout, (0, 0, side, side), (side, side), 0, 0)
     assert painter
     expected, found = np.zeros((2, side, side, 3), np.uint8)
-    feeds = [(Start.REOPEN, data, [number], [KEYFRAME], [(number, 0, 0)], list[int]())]
-    results = core.native.decode(_open(codec), feeds, [(painter, found)])
-    return bool(results) and paint(painter, frame, expected) and np.array_equal(found, expected)
+    row = np.zeros(1, ROW)
+    row[["hash", "size", "checksum", "flags"]] = frame_hash(frame, codec), len(data), checksum(data), KEYFRAME
+    pages, outputs = ((0, row.tobytes()),), ((painter, [0], found),)
+    begun = core.native.begin_read(_open(codec), pages, outputs, [], [], Resets.NEVER, hash_prefix(frame))
+    is_painted = begun is not None and core.native.feed(begun[0], data) and paint(painter, frame, expected)
+    return bool(is_painted) and np.array_equal(found, expected)
 
 
 def describe() -> str:

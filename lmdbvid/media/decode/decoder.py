@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -16,7 +17,26 @@ from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Bytes
 from lmdbvid.media.pixels.reference import to_rgb
 from lmdbvid.media.pixels.values import frame_values
-from lmdbvid.media.track import MAX_PIXELS, Codec
+from lmdbvid.media.track import MAX_PIXELS, Codec, Track
+
+# A keyframe of these leaves a flushed decoder nothing of what it saw before, except for parameter sets.
+_STARTS_AFRESH = {"h264", "hevc", "vp8", "vp9", "av1"}
+
+
+class Resets(enum.IntEnum):
+    """When a flush makes a decoder as new, after it has had packets of a track. As in core/decoder.h."""
+
+    NEVER = 0
+    WITHOUT_PARAMETER_SETS = 1
+    ALWAYS = 2
+
+
+def resets_of(track: Track) -> Resets:
+    if track["origin"] == "transcoded":  # all of whose parameters are in the codec's extradata
+        return Resets.ALWAYS
+    codec = track["codec"]
+    is_regular = codec["name"] in _STARTS_AFRESH and not track["damage"] and not codec["side_data"]
+    return Resets.WITHOUT_PARAMETER_SETS if is_regular else Resets.NEVER
 
 
 def configure(context: VideoCodecContext, codec: Codec) -> None:
@@ -53,8 +73,15 @@ def make_packet(data: Bytes, side_data: dict[str, bytes] | None = None) -> av.Pa
     return packet
 
 
-def frame_hash(frame: av.VideoFrame, codec: Codec) -> int:
-    """Of all that decides the frame's pixels as they are read, and none of its padding."""
+def hash_prefix(frame: av.VideoFrame) -> str:
+    return f"{frame.format.name} {frame.colorspace} {frame.color_range}"
+
+
+def frame_hash(frame: av.VideoFrame, codec: Codec, prefix: str | None = None) -> int:
+    """Of all that decides the frame's pixels as they are read, and none of its padding.
+
+    With the `prefix` that it had for the packer, it does not matter what this FFmpeg calls its format.
+    """
     layout, planes = frame.format, frame.planes
     if codec.get("hashes_values"):
         arrays = [frame_values(frame)]
@@ -68,11 +95,11 @@ def frame_hash(frame: av.VideoFrame, codec: Codec) -> int:
         ]
     else:
         arrays = [to_rgb(frame, (frame.height, frame.width))]
-    return planes_hash(layout.name, frame.colorspace, frame.color_range, arrays)
+    return planes_hash(prefix or hash_prefix(frame), arrays)
 
 
-def planes_hash(layout: str, matrix: int, color_range: int, planes: Iterable[NDArray[np.uint8]]) -> int:
-    digest = xxhash.xxh3_64(f"{layout} {matrix} {color_range}".encode())
+def planes_hash(prefix: str, planes: Iterable[NDArray[np.uint8]]) -> int:
+    digest = xxhash.xxh3_64(prefix.encode())
     for plane in planes:
         digest.update(np.ascontiguousarray(plane).data)
     return digest.intdigest() & 0xFFFFFFFF

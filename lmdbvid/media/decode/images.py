@@ -8,6 +8,7 @@ import io
 import re
 import struct
 import warnings
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -140,6 +141,32 @@ def _scale_to_8_bits(image: Image.Image) -> Image.Image:
 def decode(data: Bytes) -> NDArray[np.uint8]:
     with opened(data) as image:
         return pixels(image)
+
+
+def decode_box(data: Bytes, box: orientation.Box, shape: tuple[int, int]) -> NDArray[np.uint8]:
+    """As `decode`. But if the image has this shape, only `box` is filled, and a PNG stops there."""
+    top, left, height, width = box
+    shorter = _png_up_to(bytes(data), shape, top + height)
+    with opened(shorter or data) as image:
+        if not shorter and ((image.height, image.width) != shape or (height, width) == shape):
+            return pixels(image)
+        whole = np.empty((*shape, 3), np.uint8)
+        whole[top : top + height, left : left + width] = pixels(
+            image.crop((left, top, left + width, top + height))
+        )
+        return whole
+
+
+def _png_up_to(file: bytes, shape: tuple[int, int], stop_row: int) -> bytes | None:
+    """With a header that says that it has no more rows. None unless it is a plain PNG of this shape."""
+    header = file[
+        12:29
+    ]  # its name, the width, the height, and five bytes of which the last is for interlacing
+    is_plain = header[:12] == b"IHDR" + struct.pack(">II", shape[1], shape[0]) and header[-1] == 0
+    if not is_plain or stop_row == shape[0] or file.find(b"acTL", 0, file.find(b"IDAT")) >= 0:
+        return None
+    header = header[:8] + stop_row.to_bytes(4) + header[12:]
+    return b"".join([file[:12], header, zlib.crc32(header).to_bytes(4), memoryview(file)[33:]])
 
 
 def animation(data: Bytes, stop: int | None = None) -> Iterator[tuple[NDArray[np.uint8], int]]:

@@ -1,79 +1,92 @@
-"""The pictures of a plan, one at a time: of video, of image files, or of an animation."""
+"""Pictures one at a time: of video, of tiles, of image files, or of an animation."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-from av import VideoFrame
-
-from lmdbvid.errors import MediaError
+from lmdbvid.compat import batched
 from lmdbvid.format.blob import Bytes
-from lmdbvid.media.pixels.convert import Band, Converter, Picture
-from lmdbvid.media.track import extents
+from lmdbvid.media.pixels.convert import Converter, Picture
+from lmdbvid.media.pixels.orientation import box_around
+from lmdbvid.media.raw import deep
+from lmdbvid.media.raw import images as raw_images
+from lmdbvid.media.tiles import read as tiles
+from lmdbvid.media.track import Track, TrackReader
 
 from . import images, jpeg
-from .feed import GAP_BYTES, Feed
-from .plain import PlainDecoder, decode_run
-from .plan import Plan, without_shortcuts
-
-ImageDecoder = Callable[[Bytes], Picture]
+from .canvas import Writer
+from .plain import PlainDecoder, decode_frames
+from .plan import Plan, plan_frames
 
 
 def decode_pictures(
-    plan: Plan,
-    uses: Sequence[Converter] = (),
-    decoder: PlainDecoder | None = None,
-    decode_image: ImageDecoder = images.decode,
+    plan: Plan, uses: Sequence[Writer] = (), decoder: PlainDecoder | None = None
 ) -> Iterator[tuple[int, Picture]]:
     """Yield (index, picture) once for each frame of the plan, or raise.
 
-    Of a JPEG, only as much is decoded as `uses` need.
+    Only as much is decoded as `uses` need, and without any, all. Except for video, they must have one dtype.
     """
-    track, blob = plan.reader.track, plan.reader.blob
+    reader, track = plan.reader, plan.reader.track
     if track["kind"] == "video":
         yield from decode_frames(plan, decoder or PlainDecoder(track["codec"]))
-    elif track["kind"] == "images":  # each is a packet of its own
-        files = blob.read(extents(plan.reader.table.take(np.array(plan.frames, np.int64))))
-        for frame, data in zip(plan.frames, files, strict=True):
-            yield frame, _decode_band(data, uses) or decode_image(data)
+    elif track["kind"] == "tiles":
+        yield from tiles.pictures(reader, plan.frames, uses)
+    elif track["kind"] == "images":
+        pieces = reader.blob.read(reader.files_of(plan.frames))
+        for frame in plan.frames:
+            yield (
+                frame,
+                _decode_file(track, next(pieces), next(pieces) if "jpeg_index" in track else b"", uses),
+            )
     else:
         for run in plan.runs():
-            shown = images.animation(next(blob.read(run.extents)), max(run.wanted) + 1)
+            shown = images.animation(next(reader.blob.read(run.extents)), max(run.wanted) + 1)
             yield from ((frame, pixels) for frame, (pixels, _) in enumerate(shown) if frame in run.wanted)
 
 
-def _decode_band(data: Bytes, uses: Sequence[Converter]) -> Band | None:
-    if uses and all(use.spec.may_approximate for use in uses):
-        tops, bottoms, reductions = [], [], []
-        for use in uses:
-            top, _, height, width = use.stored_box
-            tops.append(top)
-            bottoms.append(top + height)
-            reductions += [height / use.stored_size[0], width / use.stored_size[1]]
-        return jpeg.decode_band(data, uses[0].stored_shape, min(tops), max(bottoms), min(reductions))
-    return None
+def _decode_file(track: Track, file: Bytes, index: Bytes, uses: Sequence[Writer]) -> Picture:
+    converters = [use for use in uses if isinstance(use, Converter)]
+    if "raw" in track:
+        return raw_images.decode(file)
+    if not converters:
+        return deep.decode_image(file) if uses else images.decode(file)
+    if part := jpeg.decode_part(file, index, converters):
+        return part
+    shape = converters[0].stored_shape
+    return images.decode_box(file, box_around([use.stored_box for use in uses], 0, shape), shape)
 
 
-def decode_frames(plan: Plan, decoder: PlainDecoder) -> Iterator[tuple[int, VideoFrame]]:
-    """`decode_pictures`, for a track of codec packets. What does not come out gets a second, slower try."""
-    reader = plan.reader
-    for run in plan.runs():
-        missing = dict(run.wanted)
-        data = list(reader.blob.read(run.extents, gap=GAP_BYTES))
-        start = decoder.start_for(reader, run, data)
-        for index, frame in decoder.frames(Feed(start, data, run.packets, run.flags, [*missing.items()], [])):
-            del missing[cast(int, frame.pts)]
-            yield index, frame
-        if missing:
-            again = without_shortcuts(reader.table, run, missing)
-            for index, frame in decode_run(decoder.new_like(), reader.blob, again):
-                del missing[cast(int, frame.pts)]
-                yield index, frame
-        if missing:
-            raise MediaError(
-                f"frame {min(missing.values())} did not come out of the {reader.track['codec']['name']} "
-                "decoder. If FFmpeg has changed since packing, `lmdbvid verify --decode` shows what is "
-                "affected"
-            )
+def iter_pictures(
+    reader: TrackReader,
+    frames: Iterable[int],
+    uses: Sequence[Writer] = (),
+    decoder: PlainDecoder | None = None,
+) -> Iterator[tuple[int, Picture]]:
+    """Each of `frames` in turn, which may be endlessly many."""
+    decoder = decoder or PlainDecoder(reader.track["codec"])  # which opens nothing unless it is a video
+    for stretch in _stretches(reader, frames):
+        pictures = decode_pictures(plan_frames(reader, stretch), uses, decoder)
+        early: dict[int, Picture] = {}
+        for frame, repeats in itertools.groupby(stretch):
+            while frame not in early:
+                index, picture = next(pictures)
+                early[index] = picture
+            picture = early.pop(frame)
+            for _ in repeats:
+                yield frame, picture
+
+
+def _stretches(reader: TrackReader, frames: Iterable[int]) -> Iterator[list[int]]:
+    """`frames`, cut wherever they go backwards or on to another entry point."""
+    stretch: list[int] = []
+    stretch_entry = 0
+    for block in batched(frames, 128):
+        for frame, entry in zip(block, reader.table.take(block)["entry"].tolist(), strict=True):
+            if stretch and (frame < stretch[-1] or entry != stretch_entry):
+                yield stretch
+                stretch = []
+            stretch.append(frame)
+            stretch_entry = entry
+    if stretch:
+        yield stretch

@@ -1,98 +1,99 @@
-"""The decoding loop in Python, through PyAV. It takes every codec and every pixel format."""
+"""The decoding loop in Python, through PyAV. It takes every codec and pixel format, and is the reference."""
 
 from __future__ import annotations
 
-from collections import deque
+import contextlib
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import av
 from av.video.codeccontext import VideoCodecContext
 
+from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Blob
-from lmdbvid.media.pixels.convert import Converter
-from lmdbvid.media.track import KEYFRAME, Codec
+from lmdbvid.media import bitstream
+from lmdbvid.media.track import KEYFRAME, Codec, TrackReader
 
-from .canvas import Canvas
-from .decoder import make_packet, open_decoder
-from .feed import GAP_BYTES, Decoder, Feed, Progress, Start
-from .plan import Run
+from .decoder import Resets, frame_hash, make_packet, open_decoder, resets_of
+from .plan import GAP_BYTES, Plan, Run, without_shortcuts
 
 Opener = Callable[[Codec], VideoCodecContext]
+Frames = Iterator[tuple[int, av.VideoFrame]]  # each with its index
 
 
-class PlainDecoder(Decoder):
+class PlainDecoder:
+    """For the tracks of one codec. Opening one costs more than small frames do, so it is reused."""
+
     def __init__(self, codec: Codec, opener: Opener = open_decoder) -> None:
-        super().__init__(codec)
-        self._opener = opener
+        self.codec, self._opener = codec, opener
         self._context: VideoCodecContext | None = None
-        self._ready: deque[av.VideoFrame] = deque()  # out of the decoder, and not yet looked at
-        self._held: dict[int, av.VideoFrame] = {}
-        self._sent, self._drained = 0, False  # of the feed in hand
+        self._flush_resets = False  # whether a flush would make it as new
 
-    def new_like(self) -> PlainDecoder:
-        return PlainDecoder(self.codec, self._opener)
+    def frames(self, blob: Blob, run: Run, resets: Resets = Resets.NEVER) -> Frames:
+        """Those of the run that arrive, once each. Packets are fetched and sent as they are needed."""
+        context, waiting = self._start(run, resets), dict(run.wanted)
+        for packet in self._packets(blob, run, resets):
+            ready = []
+            with contextlib.suppress(av.FFmpegError):  # as a player does; what counts is which frames arrive
+                ready = context.decode(packet)
+            yield from ((waiting.pop(frame.pts), frame) for frame in ready if frame.pts in waiting)
+            if not waiting:
+                return
 
-    def decode(self, feeds: list[Feed], canvas: Canvas[Converter]) -> list[Progress]:
-        results = []
-        for feed in feeds:
-            painted = 0
-            for index, frame in self.frames(feed):
-                canvas.paint(frame, index)
-                painted += 1
-            results.append(Progress(self._sent, self._drained, painted == len(feed.targets)))
-        return results
-
-    def hold_only(self, packets: list[int]) -> list[int]:
-        self._held = {packet: self._held[packet] for packet in packets if packet in self._held}
-        return list(self._held)
-
-    def frames(self, feed: Feed) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Yield (index, frame) for those of the targets that arrive, once each."""
-        context, waiting, keep = self._start(feed.start), dict(feed.targets), set(feed.keep)
-        for packet in waiting.keys() & self._held.keys():
-            yield waiting.pop(packet), self._held[packet]
-        packets = self._packets(feed)
-        self._sent, self._drained = 0, False
-        while waiting and (self._ready or not self._drained):
-            if not self._ready:
-                self._send(context, next(packets, None))
-                continue
-            frame = self._ready.popleft()
-            if frame.pts in keep:
-                self._held[frame.pts] = frame
-            if frame.pts in waiting:
-                yield waiting.pop(frame.pts), frame
-
-    def _start(self, start: Start) -> VideoCodecContext:
-        if start != Start.CARRY_ON:
-            self._ready.clear()
-        if start == Start.REOPEN or self._context is None:
-            self._context = None  # first, so that there are never two
-            self._context = self._opener(self.codec)
-        elif start == Start.FLUSH:
+    def _start(self, run: Run, resets: Resets) -> VideoCodecContext:
+        """So that the run decodes as it did for the packer."""
+        if self._context and self._flush_resets and resets and run.flags[0] & KEYFRAME:
             self._context.flush_buffers()
+        else:
+            self._context = None  # first, so that there are never two
+            self._context, self._flush_resets = self._opener(self.codec), bool(resets)
         return self._context
 
-    def _packets(self, feed: Feed) -> Iterator[av.Packet[av.VideoStream]]:
-        for number, flags, data in zip(feed.packets, feed.flags, feed.data, strict=True):
+    def _packets(self, blob: Blob, run: Run, resets: Resets) -> Iterator[av.Packet[av.VideoStream] | None]:
+        """The last is None, which drains a decoder."""
+        fetched = blob.read(run.extents, gap=GAP_BYTES)
+        for number, flags, data in zip(run.packets, run.flags, fetched, strict=True):
+            if self._flush_resets and resets == Resets.WITHOUT_PARAMETER_SETS:
+                self._flush_resets = not bitstream.changes_parameters(self.codec, number, data)
             packet = make_packet(data, self.codec["side_data"].get(number))
             packet.pts = number
             if flags & KEYFRAME:
                 packet.is_keyframe = True
             yield packet
+        yield None
 
-    def _send(self, context: VideoCodecContext, packet: av.Packet[av.VideoStream] | None) -> None:
-        if packet is None:
-            self._drained = True
+
+def decode_frames(plan: Plan, decoder: PlainDecoder) -> Frames:
+    """Each frame of the plan once, or an error. Only a further try gives frames out of order."""
+    reader, track = plan.reader, plan.reader.track
+    for run in plan.runs():
+        missing = dict(run.wanted)
+        for frames in _tries(reader, run, missing, decoder):
+            for index, frame in frames:
+                del missing[cast(int, frame.pts)]
+                yield index, frame
+            if not missing:
+                break
         else:
-            self._sent += 1
-        try:
-            self._ready.extend(context.decode(packet))
-        except av.FFmpegError:
-            return  # as a player does; what counts is whether the wanted frames arrive
+            raise MediaError(
+                f"frame {min(missing.values())} did not come out of the {track['codec']['name']} decoder. "
+                "If FFmpeg has changed since packing, `lmdbvid verify --decode` shows what is affected"
+            )
 
 
-def decode_run(decoder: PlainDecoder, blob: Blob, run: Run) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Yield (index, frame) from a newly opened decoder. Packets are fetched as they are needed."""
-    data = blob.read(run.extents, gap=GAP_BYTES)
-    return decoder.frames(Feed(Start.REOPEN, data, run.packets, run.flags, list(run.wanted.items()), []))
+def _tries(reader: TrackReader, run: Run, missing: dict[int, int], decoder: PlainDecoder) -> Iterator[Frames]:
+    """Ever slower ways to the frames that are still missing."""
+    blob, table = reader.blob, reader.table
+    yield _while_right(reader, decoder.frames(blob, run, resets_of(reader.track)))
+    yield _while_right(reader, decoder.frames(blob, without_shortcuts(table, run, missing, run.packets[0])))
+    if reader.track.get("hash_prefix"):  # a decode from the start is what defines its frames
+        yield decoder.frames(blob, without_shortcuts(table, run, missing, 0))
+
+
+def _while_right(reader: TrackReader, frames: Frames) -> Frames:
+    """Where the packer did not prove a track's shortcuts, a frame's hash must."""
+    prefix, codec = reader.track.get("hash_prefix"), reader.track["codec"]
+    for index, frame in frames:
+        if prefix and frame_hash(frame, codec, prefix) != reader.table.slice(index, index + 1)["hash"][0]:
+            return
+        yield index, frame

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from lmdbvid.format.blob import Extent, PagedArray
 from lmdbvid.media.track import DROPPABLE, TrackReader, extents
 
+GAP_BYTES = 64 << 10  # unwanted packets up to this size are read over, which beats a second read
 _MOST_DELAY_PACKETS = 64
+_MOST_DELAY_FRAMES = 16  # that a decoder takes in before it gives one back
 
 
 class Run(NamedTuple):
@@ -38,6 +40,18 @@ class Plan(NamedTuple):
         return [plan_run(table.slice(g.entry, g.stop), g.entry, g.wanted) for g in groups]
 
 
+class Sweep(NamedTuple):
+    """What a read is to leave ready for the windows after it."""
+
+    expected: range  # its frames and the next ones, which then need no new start
+    to_hold: list[int]  # those of them to keep decoded
+
+
+def expected_frames(frames: Sequence[int], grid: int, num_frames: int) -> range:
+    """From the first of these to far enough past the last that a decoder gives that without being drained."""
+    return range(frames[0], min(frames[-1] + (_MOST_DELAY_FRAMES + 1) * grid + 1, num_frames), grid)
+
+
 @dataclass(slots=True)
 class Group:
     """Frames with one entry point. Groups are never joined: the packer proved each entry point alone."""
@@ -52,7 +66,7 @@ def plan_frames(reader: TrackReader, frames: Iterable[int]) -> Plan:
 
 
 def group_by_entry(table: PagedArray, frames: list[int]) -> list[Group]:
-    rows = table.take(np.array(frames, np.int64))
+    rows = table.take(frames)
     groups: dict[int, Group] = {}
     columns = (rows["packet"].tolist(), rows["entry"].tolist(), rows["last"].tolist())
     for frame, packet, entry, last in zip(frames, *columns, strict=True):
@@ -76,12 +90,12 @@ def plan_run(rows: NDArray[np.void], first: int, wanted: dict[int, int], *, drop
     return run
 
 
-def without_shortcuts(table: PagedArray, run: Run, wanted: dict[int, int]) -> Run:
+def without_shortcuts(table: PagedArray, run: Run, wanted: dict[int, int], entry: int) -> Run:
     """A run as the proof fed it: with no packet left out, and going on past the last wanted one.
 
     After a gradual refresh, a decoder withholds frames until later packets tell it that they are sound.
     """
-    entry, stop = run.packets[0], min(run.packets[-1] + _MOST_DELAY_PACKETS, len(table))
+    stop = min(run.packets[-1] + _MOST_DELAY_PACKETS, len(table))
     return plan_run(table.slice(entry, stop), entry, dict(wanted), drop=False)
 
 

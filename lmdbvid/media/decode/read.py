@@ -1,107 +1,91 @@
-"""Carrying out a plan: into the caller's buffer, or frame by frame."""
+"""Reading frames of a track: into the caller's buffers, or one by one."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.compat import batched
 from lmdbvid.errors import DamagedPackError
-from lmdbvid.media.pixels.convert import Converter, Picture
+from lmdbvid.format.blob import ByteRange
 from lmdbvid.media.pixels.spec import FrameSpec
-from lmdbvid.media.track import TrackReader
+from lmdbvid.media.track import TrackReader, byte_span
 
 from . import parking
-from .canvas import Canvas, Output
-from .pictures import decode_pictures
-from .plain import PlainDecoder
-from .plan import Plan, plan_frames
+from .canvas import Canvas, Output, Writer, new_writer, writers_of
+from .pictures import decode_pictures, iter_pictures
+from .plan import Plan, expected_frames, group_by_entry
 
 
 def decode_into(reader: TrackReader, outputs: Sequence[Output]) -> None:
-    """Fill outputs of 8-bit RGB. However they overlap, no frame is decoded twice."""
-    canvas = Canvas(outputs, lambda output: Converter(reader.track, output.spec))
-    plan = Plan(reader, sorted(canvas.places))
-    if not plan.frames:
+    """Fill the outputs. However they overlap, no frame is decoded twice."""
+    track, frames = reader.track, sorted({frame for output in outputs for frame in output.frames})
+    if not frames:
         return
-    if reader.num_frames == 1 and reader.track["kind"] != "video":
-        _paint_one_by_one(plan, canvas)
-    else:
-        _paint_with_cursor(plan, canvas)
-    canvas.fill_repeats()
-
-
-def _paint_with_cursor(plan: Plan, canvas: Canvas[Converter]) -> None:
-    reader, parked = plan.reader, parking.of_this_thread()
+    writers = writers_of(track, outputs)
+    if reader.num_frames == 1 and track["kind"] != "video":
+        _paint_one_by_one(reader, outputs, writers)
+        return
+    parked = parking.of_this_thread()
     cursor = parked.take(reader)  # and if anything is raised, it is not parked again
-    cursor.move_to(reader, plan.frames[0])
-    grid = parked.sweep_grid(cursor, plan.frames, reader.num_frames)
-    frames = cursor.copy_kept_pixels(plan.frames, canvas)
-    if reader.track["kind"] != "video":
-        _paint_one_by_one(Plan(reader, frames), canvas)
-    elif frames:
+    cursor.move_to(reader, frames[0])
+    grid = parked.sweep_grid(cursor, frames, reader.num_frames)
+    rest = [cursor.fill_kept(output) for output in outputs] if cursor.in_sweep else outputs
+    if track["kind"] != "video":
+        _paint_one_by_one(reader, rest, writers)
+    else:
         try:
-            painted = cursor.decode(reader, frames, canvas, grid)
+            sweep = cursor.sweep(reader, outputs, frames, grid) if grid else None
+            is_painted = cursor.decode(reader, rest, writers, sweep)
         except DamagedPackError:
-            painted = False  # the damage may lie in packets that only later windows need
-        if not painted:
-            _paint_one_by_one(plan, canvas)
+            is_painted = False  # the damage may lie in what only later windows need
+        if not is_painted:
+            _paint_one_by_one(reader, outputs, writers)
             return
     if grid:
-        cursor.keep_pixels(plan.frames, canvas)
+        cursor.keep_pixels(outputs)
     else:
         cursor.end_sweep()
     parked.park(cursor)
 
 
-def _paint_one_by_one(plan: Plan, canvas: Canvas[Converter]) -> None:
-    for frame, picture in decode_pictures(plan, canvas.writers):
+def _paint_one_by_one(reader: TrackReader, outputs: Sequence[Output], writers: Sequence[Writer]) -> None:
+    if reader.track["kind"] != "video" and len(outputs) > 1 and len(set(map(type, writers))) > 1:
+        for output, writer in zip(outputs, writers, strict=True):  # files have another decoder for 16 bits
+            _paint_one_by_one(reader, [output], [writer])
+        return
+    canvas = Canvas(outputs, writers)
+    for frame, picture in decode_pictures(Plan(reader, sorted(canvas.places)), writers):
         canvas.paint(picture, frame)
 
 
 def iter_pixels(
-    reader: TrackReader, frames: Iterable[int], spec: FrameSpec
-) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    reader: TrackReader, frames: Iterable[int], spec: FrameSpec, dtype: np.dtype[Any]
+) -> Iterator[tuple[int, NDArray[Any]]]:
     """Yield (index, a new array) for each of `frames` in turn."""
-    converter = Converter(reader.track, spec)
-    for frame, picture in iter_pictures(reader, frames, functools.partial(decode_pictures, uses=[converter])):
-        pixels = np.empty((*spec.shape, 3), np.uint8)
-        converter.write(picture, pixels)
+    track = reader.track
+    writer, channels = new_writer(track, spec, dtype), track["raw"]["channels"] if "raw" in track else 3
+    for frame, picture in iter_pictures(reader, frames, [writer]):
+        pixels = np.empty((*spec.shape, channels), dtype)
+        writer.write(picture, pixels)
         yield frame, pixels
 
 
-def iter_pictures(
-    reader: TrackReader, frames: Iterable[int], decode: Callable[..., Iterator[tuple[int, Picture]]]
-) -> Iterator[tuple[int, Picture]]:
-    """Each of `frames` in turn, with a decoder of its own. `decode` is a form of `decode_pictures`."""
-    decoder = PlainDecoder(reader.track["codec"])  # which opens nothing unless the track is a video
-    for stretch in stretches(reader, frames):
-        pictures = decode(plan_frames(reader, stretch), decoder=decoder)
-        early: dict[int, Picture] = {}
-        for frame, repeats in itertools.groupby(stretch):
-            while frame not in early:  # only a run's second try gives frames out of order
-                index, picture = next(pictures)
-                early[index] = picture
-            picture = early.pop(frame)
-            for _ in repeats:
-                yield frame, picture
-
-
-def stretches(reader: TrackReader, frames: Iterable[int]) -> Iterator[list[int]]:
-    """`frames`, cut wherever they go backwards or on to another entry point."""
-    stretch: list[int] = []
-    stretch_entry = 0
-    for block in batched(frames, 1024):
-        entries = reader.table.take(np.array(block, np.int64))["entry"].tolist()
-        for frame, entry in zip(block, entries, strict=True):
-            if stretch and (frame < stretch[-1] or entry != stretch_entry):
-                yield stretch
-                stretch = []
-            stretch.append(frame)
-            stretch_entry = entry
-    if stretch:
-        yield stretch
+def ranges_to_read(plan: Plan, *, may_sweep: bool) -> list[ByteRange]:
+    """Where the packets lie that any decoder asks for. In a sweep, those of later windows go along."""
+    reader, frames = plan.reader, plan.frames
+    if reader.track["kind"] == "images":
+        return [(offset, size) for offset, size, _ in reader.files_of(frames)]
+    if reader.track["kind"] != "video":
+        return [(offset, size) for run in plan.runs() for offset, size, _ in run.extents]
+    stops = {group.entry: group.stop for group in group_by_entry(reader.table, frames)}
+    if may_sweep or frames[0] == 0:  # which `Parking` takes for the start of a sweep
+        grid = math.gcd(*(frame - frames[0] for frame in frames)) or 1
+        ahead = range(frames[-1], expected_frames(frames, grid, reader.num_frames).stop)
+        for group in group_by_entry(reader.table, list(ahead)):
+            if group.entry in stops:
+                stops[group.entry] = max(stops[group.entry], group.stop)
+    return [byte_span(reader.table.slice(entry, stop)) for entry, stop in stops.items()]

@@ -9,7 +9,7 @@ import av
 from av.codec.context import Flags
 from av.video.codeccontext import VideoCodecContext
 
-CodecChoice = Literal["h264", "mpeg2"]
+CodecChoice = Literal["h264", "mpeg2", "lossless"]
 
 DEFAULT_CODEC: CodecChoice = "h264"
 DEFAULT_CRF = 25.0
@@ -67,7 +67,11 @@ class EncoderSetup(NamedTuple):
     has_full_range: bool = True  # whether its stream can say that pixels use all of 0 to 255
 
 
-LOSSLESS = EncoderSetup("ffv1", "bgr0", {"g": "1"}, {})
+def ffv1_setup(pixel_format: str | None) -> EncoderSetup:
+    """For the samples of this format, as FFV1 has them, or else for 8-bit RGB."""
+    name = (pixel_format or "bgr0").replace("yuvj", "yuv").replace("be", "le")
+    formats = [known.name for known in av.Codec("ffv1", "w").video_formats or ()]
+    return EncoderSetup("ffv1", name if name in formats else "rgba64le", {"g": "1"}, {})
 
 
 def lossy_setup(

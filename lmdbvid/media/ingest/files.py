@@ -47,6 +47,7 @@ class StreamSource:
     fps: float | None = None
     listed_frames: int | None = None  # how many a dataset's metadata says that the span has
     frame_seconds: tuple[float, ...] | None = None  # of the frames that count, in an unpacked raw video
+    is_array: bool = False  # its file is an .npy of frames
 
     @property
     def files(self) -> list[File]:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from lmdbvid.format.spool import Spool
 from lmdbvid.media import bitstream
-from lmdbvid.media.decode.decoder import frame_hash
+from lmdbvid.media.decode.decoder import frame_hash, hash_prefix
 from lmdbvid.media.decode.plan import mean_decodes
 from lmdbvid.media.row_buffer import RowBuffer
 from lmdbvid.media.track import DROPPABLE, KEYFRAME, ROW, Codec, Track
 
-from .proof import prove
+from .proof import passes_spot_check, prove
 from .timeline import NO_TIME, Ticks, Timeline
 from .tracks import new_track
 
@@ -53,6 +53,8 @@ class Indexer:
         self._codec = codec
         self._packets = RowBuffer(_PACKET)
         self._frames = RowBuffer(_FRAME)
+        self._is_plain = not codec.get("hashes_values")  # H.264 whose frames are all alike, so far
+        self._hash_prefix = ""
 
     def add_packet(self, packet: av.Packet[Any]) -> None:
         data, codec, number = bytes(packet), self._codec, len(self._packets)
@@ -66,6 +68,10 @@ class Indexer:
         if side_data:
             codec["side_data"][number] = side_data
         role = bitstream.packet_role(codec["name"], codec["extradata"], data)
+        is_plain = self._is_plain and not side_data
+        self._is_plain = is_plain and bitstream.is_plain_h264(
+            codec, number, data, is_keyframe=packet.is_keyframe
+        )
         offset, size, checksum = self._spool.append(data)
         self._packets.append(
             offset=offset,
@@ -79,6 +85,8 @@ class Indexer:
 
     def add_frame(self, frame: av.VideoFrame) -> None:
         """Its pts must be the number of its packet."""
+        self._hash_prefix = self._hash_prefix or hash_prefix(frame)
+        self._is_plain &= hash_prefix(frame) == self._hash_prefix and self._hash_prefix.startswith("yuv")
         self._frames.append(
             packet=_NO_PACKET if frame.pts is None else frame.pts,
             latest_packet=len(self._packets) - 1,
@@ -87,7 +95,12 @@ class Indexer:
         )
 
     def finish(
-        self, timeline: Timeline, shape: tuple[int, int], packet_stamps: Ticks | None = None
+        self,
+        timeline: Timeline,
+        shape: tuple[int, int],
+        packet_stamps: Ticks | None = None,
+        *,
+        readers_may_check: bool = False,
     ) -> Track | None:
         """Prove the plans and store the table. None if a bare decoder cannot give these frames at all.
 
@@ -114,11 +127,15 @@ class Indexer:
         frame_rows["hash"] = frames["hash"]
         frame_rows["last"] = np.where(is_whole[frames["packet"]], frames["packet"], frames["latest_packet"])
 
-        if not prove(rows, len(frames), self._codec, self._spool):
+        is_regular = readers_may_check and self._is_plain and _came_as_stored(packets, frames, packet_stamps)
+        readers_check = is_regular and passes_spot_check(rows, len(frames), self._codec, self._spool)
+        if not (readers_check or prove(rows, len(frames), self._codec, self._spool)):
             return None
         track = new_track(
             self._spool, rows, timeline, kind="video", codec=self._codec, num_packets=len(rows), shape=shape
         )
+        if readers_check:
+            track["hash_prefix"] = self._hash_prefix
         track["decodes"] = mean_decodes(rows, len(frames))
         return track
 
@@ -135,6 +152,12 @@ def _each_frame_has_its_own_packet(frame_packets: NDArray[np.int64], num_packets
     if frame_packets.min() < 0 or frame_packets.max() >= num_packets:
         return False
     return len(np.unique(frame_packets)) == len(frame_packets)
+
+
+def _came_as_stored(packets: NDArray[np.void], frames: NDArray[np.void], stamps: Ticks | None) -> bool:
+    """Whether each packet that is shown gave a frame, in the order that the container has."""
+    is_complete = len(frames) == np.count_nonzero(~packets["is_hidden"])
+    return is_complete and stamps is not None and bool((np.diff(stamps[frames["packet"]]) > 0).all())
 
 
 def _holds_a_whole_frame(packets: NDArray[np.void], frames: NDArray[np.void]) -> NDArray[np.bool_]:

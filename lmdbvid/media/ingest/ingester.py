@@ -16,6 +16,7 @@ from lmdbvid.media.decode import images
 from lmdbvid.media.track import Track, add_note
 
 from . import container_crop
+from .arrays import ingest_array
 from .files import File, StreamSource, name_of, open_file, read_image_file
 from .images.pictures import ingest_animation, ingest_frame_files, ingest_still
 from .images.raw import ingest_raw_frame_files, ingest_raw_still
@@ -41,6 +42,11 @@ class Settings:
     audio_files: bool = False
     container_crop: bool = False
 
+    def transcode_for(self, *, raw: bool) -> Transcode | None:
+        if raw and self.transcode:
+            return self.transcode.as_raw() if self.transcode.is_lossless else None
+        return self.transcode
+
 
 class Ingester:
     """Writes the tracks of one item to its spool."""
@@ -59,20 +65,20 @@ class Ingester:
             keep_frames_at(track, stream.frame_seconds, self._spool)
         if "is_kept" in track:
             self._kept.setdefault(len(track["is_kept"]), track["is_kept"])
-        elif stream.raw and track["frames"] in self._kept:
+        elif stream.raw and track["kind"] == "video" and track["frames"] in self._kept:
             thin_raw_video(track, self._kept[track["frames"]], self._spool)
         return track
 
     def _track(self, stream: StreamSource) -> Track:
         spool, settings, media = self._spool, self._settings, stream.media
+        fps, transcode = stream.fps or settings.source_fps, settings.transcode_for(raw=stream.raw)
+        if stream.is_array:
+            return ingest_array(stream, fps, spool, settings.transcode)
         if isinstance(media, list):
-            fps = stream.fps or settings.source_fps
             media = frame_files_in(media, fps, stream)
             if stream.raw:
-                return ingest_raw_frame_files(media, fps, spool, self._kept.get(len(media)))
-            return ingest_frame_files(
-                media, fps, spool, settings.transcode, keep_damaged=settings.keep_damaged
-            )
+                return ingest_raw_frame_files(media, fps, spool, self._kept.get(len(media)), transcode)
+            return ingest_frame_files(media, fps, spool, transcode, keep_damaged=settings.keep_damaged)
         with open_file(media) as file:
             image_format = images.sniff(file.read(images.SNIFF_BYTES))
             if image_format is None or _is_named_mjpeg(media):
@@ -85,14 +91,14 @@ class Ingester:
                 if stream.raw and is_animated:
                     raise MediaError("an animation cannot be a raw stream; save its frames as PNG files")
                 if stream.raw:
-                    return ingest_raw_still(data, spool)
+                    return ingest_raw_still(data, spool, transcode)
                 if not (is_animated or stream.is_span):
                     return ingest_still(
-                        data, image, spool, settings.short_side, keep_damaged=settings.keep_damaged
+                        data, image, spool, settings.short_side, transcode, keep_damaged=settings.keep_damaged
                     )
             if image_format == "GIF":
                 return self._video(file, stream)
-            return ingest_animation(data, spool, settings.transcode)
+            return ingest_animation(data, spool, transcode)
 
     def audio_file(self, stream: StreamSource) -> None:
         if stream.is_span or isinstance(stream.media, list):
@@ -104,7 +110,8 @@ class Ingester:
 
     def _video(self, file: BinaryIO, stream: StreamSource) -> Track:
         settings = self._settings
-        transcode = None if stream.raw else settings.transcode
+        # An unpacked raw video is thinned again by its frame table, which only its own packets have.
+        transcode = None if stream.frame_seconds else settings.transcode_for(raw=stream.raw)
         spool, keep_damaged = self._spool, settings.keep_damaged
         if stream.is_span:
             assert not isinstance(stream.media, list)

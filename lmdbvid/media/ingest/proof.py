@@ -1,6 +1,9 @@
 """Proving each shortcut of a plan: it stays only where it gives the frames of a decode from the start.
 
 There are two shortcuts: starting at a later packet (an entry point), and leaving out droppable packets.
+
+Plain H.264 allows both by its standard. Only hidden damage can spoil them, so there a few are tried, and
+readers check the others as they take them.
 """
 
 from __future__ import annotations
@@ -11,8 +14,21 @@ from numpy.typing import NDArray
 from lmdbvid.format.blob import Blob
 from lmdbvid.media.decode import plan
 from lmdbvid.media.decode.decoder import frame_hash
-from lmdbvid.media.decode.plain import PlainDecoder, decode_run
+from lmdbvid.media.decode.plain import PlainDecoder
 from lmdbvid.media.track import DROPPABLE, KEYFRAME, Codec
+
+_TRIED_PACKETS = 9  # from the first entry point and from the last
+
+
+def passes_spot_check(rows: NDArray[np.void], num_frames: int, codec: Codec, blob: Blob) -> bool:
+    """Fill in `entry` for plain H.264. This finds the faults that all of its shortcuts would have."""
+    frame_rows, keyframes = rows[:num_frames], np.flatnonzero(rows["flags"] & KEYFRAME)
+    if not len(keyframes) or keyframes[0] != 0:
+        return False
+    entries = frame_rows["entry"] = keyframes[np.searchsorted(keyframes, frame_rows["packet"], "right") - 1]
+    is_early = np.isin(entries, entries[[0, -1]]) & (frame_rows["packet"] - entries < _TRIED_PACKETS)
+    tried = np.flatnonzero(is_early & (rows["flags"][frame_rows["packet"]] & DROPPABLE == 0))
+    return bool((np.diff(entries) >= 0).all()) and not len(wrong_frames(rows, tried, codec, blob, drop=True))
 
 
 def prove(rows: NDArray[np.void], num_frames: int, codec: Codec, blob: Blob) -> bool:
@@ -76,6 +92,6 @@ def wrong_frames(
         frame_by_packet = dict(zip(rows["packet"][group].tolist(), group.tolist(), strict=True))
         last_packet = rows["last"][group].max()
         run = plan.plan_run(rows[entry : last_packet + 1], entry, frame_by_packet, drop=drop)
-        for index, frame in decode_run(PlainDecoder(codec), blob, run):
+        for index, frame in PlainDecoder(codec).frames(blob, run):
             is_right[index] = frame_hash(frame, codec) == rows["hash"][index]
     return frames[~is_right[frames]]

@@ -24,7 +24,7 @@ def thin_raw_video(track: Track, is_kept: NDArray[np.bool_], spool: Spool) -> No
     track["table"] = store_array(spool, rows)
     track["marks"] = rows["time"][: len(kept) : MARK_EVERY].tobytes()
     track["decodes"] = mean_decodes(rows, len(kept))
-    describe_thinning(track, whole, is_kept)
+    describe_thinning(track, whole, kept)
 
 
 def keep_frames_at(track: Track, seconds: Sequence[float], spool: Spool) -> None:
@@ -33,9 +33,11 @@ def keep_frames_at(track: Track, seconds: Sequence[float], spool: Spool) -> None
     frames = reader.frames_at(wanted_seconds)
     if np.abs(reader.seconds_of(frames) - wanted_seconds).max() <= reader.tolerance_seconds:
         thin_raw_video(track, np.isin(np.arange(reader.num_frames), frames), spool)
-        del track["is_kept"]  # its arrays and its picture have lost those frames already
+        track.pop("is_kept", None)  # its arrays and its picture have lost those frames already
 
 
-def describe_thinning(track: Track, whole: Timeline, is_kept: NDArray[np.bool_]) -> None:
-    track["source_fps"] = whole.fps if whole.is_steady() else 0.0
-    track["is_kept"] = is_kept
+def describe_thinning(track: Track, whole: Timeline, kept: NDArray[np.int64]) -> None:
+    """If it has lost any frames."""
+    if len(kept) < whole.num_frames:
+        track["source_fps"] = whole.fps if whole.is_steady() else 0.0
+        track["is_kept"] = np.isin(np.arange(whole.num_frames), kept)

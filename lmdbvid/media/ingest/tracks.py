@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
 
 from lmdbvid.format.spool import Spool, store_array
-from lmdbvid.media.track import MARK_EVERY, Codec, Track
+from lmdbvid.media.track import MARK_EVERY, Codec, Kind, Track
 
 from .timeline import Timeline
 
@@ -36,7 +34,7 @@ def new_track(
     rows: NDArray[np.void],
     timeline: Timeline,
     *,
-    kind: Literal["video", "images", "animation"],
+    kind: Kind,
     codec: Codec,
     num_packets: int,
     shape: tuple[int, int],

@@ -18,11 +18,13 @@ from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode.decoder import make_packet, open_decoder
 from lmdbvid.media.pixels.reference import reformat
+from lmdbvid.media.tiles.planes import as_8_bit_rgb
 from lmdbvid.media.track import Track, add_note
 
-from .encoders import DEFAULT_CODEC, DEFAULT_CRF, LOSSLESS, CodecChoice, lossy_setup, new_encoder
+from .encoders import DEFAULT_CODEC, DEFAULT_CRF, CodecChoice, ffv1_setup, lossy_setup, new_encoder
 from .indexer import Indexer
 from .thinning import describe_thinning
+from .tiles import Frame, TileEncoder, shape_of
 from .timeline import Timeline, keep_only, thin
 from .tracks import describe_codec
 
@@ -47,6 +49,14 @@ class Transcode:
     crf: float = DEFAULT_CRF
     codec: CodecChoice = DEFAULT_CODEC
 
+    @property
+    def is_lossless(self) -> bool:
+        return self.codec == "lossless"
+
+    def as_raw(self) -> Transcode:
+        """For a raw stream, which is lossless and never shrunk."""
+        return _RawTranscode(fps=self.fps, codec="lossless")
+
     def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
         """The frames to keep, and their timeline."""
         return thin(timeline, self.fps or timeline.fps)
@@ -64,9 +74,26 @@ class _ItemTranscode(Transcode):
     def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
         own, thinned = super().thin(timeline)
         kept = self.kept_by_length.setdefault(timeline.num_frames, own)
-        if np.array_equal(kept, own):
-            return own, thinned
-        return kept, keep_only(timeline, kept, timeline.fps * len(kept) / timeline.num_frames)
+        return (own, thinned) if np.array_equal(kept, own) else _keeping(kept, timeline)
+
+    def as_raw(self) -> Transcode:
+        return _RawTranscode(fps=self.fps, codec="lossless", kept_by_length=self.kept_by_length)
+
+
+@dataclass(frozen=True)
+class _RawTranscode(_ItemTranscode):
+    """It keeps the frames that a picture of its length keeps, and otherwise all."""
+
+    def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
+        kept = self.kept_by_length.get(timeline.num_frames)
+        return (np.arange(timeline.num_frames), timeline) if kept is None else _keeping(kept, timeline)
+
+
+LOSSLESS = Transcode(codec="lossless")
+
+
+def _keeping(kept: NDArray[np.int64], timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
+    return kept, keep_only(timeline, kept, timeline.fps * len(kept) / timeline.num_frames)
 
 
 def shrink(shape: tuple[int, int], short_side: int | None, *, multiple: int = 1) -> tuple[int, int]:
@@ -84,60 +111,95 @@ def shrink(shape: tuple[int, int], short_side: int | None, *, multiple: int = 1)
     return (short_side, long_side) if height < width else (long_side, short_side)
 
 
-def encode_thinned(
-    frames: Iterable[av.VideoFrame], timeline: Timeline, spool: Spool, settings: Transcode
-) -> Track:
+def encode_thinned(frames: Iterable[Frame], timeline: Timeline, spool: Spool, settings: Transcode) -> Track:
     """Encode frames whose times are known beforehand, leaving out those beyond `settings.fps`."""
     kept, thinned = settings.thin(timeline)
     is_kept = np.zeros(timeline.num_frames, bool)
     is_kept[kept] = True
     kept_frames = itertools.compress(frames, is_kept[: kept[-1] + 1])
     track = encode(kept_frames, Fraction(thinned.fps), lambda: thinned, spool, settings)
-    if thinned.num_frames < timeline.num_frames:
-        describe_thinning(track, timeline, is_kept)
+    describe_thinning(track, timeline, kept)
     return track
 
 
 def encode(
-    frames: Iterable[av.VideoFrame],
+    frames: Iterable[Frame],
     fps: Fraction,
     get_timeline: Callable[[], Timeline],
     spool: Spool,
     settings: Transcode | None,
 ) -> Track:
-    """Encode as `settings` say, or without loss if there are none. `get_timeline` is called at the end."""
-    encoder: _Encoder | None = None
+    """Encode as `settings` say, or as FFV1 if there are none. `get_timeline` is called at the end."""
+    encoder: _Encoder | TileEncoder | None = None
     for frame in frames:
         if encoder is None:
-            encoder = _Encoder(frame, fps, spool, settings)
+            source_shape = shape_of(frame)
+            shape = shrink(source_shape, settings.short_side if settings else None, multiple=2)
+            if settings and settings.is_lossless:
+                encoder = TileEncoder(frame, shape, spool, raw=isinstance(settings, _RawTranscode))
+            else:
+                encoder = _Encoder(_as_video_frame(frame), shape, fps, spool, settings)
         encoder.add(frame)
     assert encoder  # sources without frames have raised
     track = encoder.finish(get_timeline())
     track["origin"] = "transcoded" if settings else "expanded"
+    if shape != source_shape:
+        track["source_size"] = list(source_shape)
     return track
+
+
+def encode_as_ffv1(
+    frames: Iterable[Frame], timeline: Timeline, spool: Spool, pixel_format: str | None
+) -> Track:
+    """Frames of this format keep their planes. Without one, they become the RGB that reading them gives."""
+    encoder: _Encoder | None = None
+    for frame in frames:
+        first = _as_video_frame(frame)
+        encoder = encoder or _Encoder(
+            first, shape_of(first), Fraction(timeline.fps), spool, None, pixel_format
+        )
+        encoder.add(first)
+    assert encoder
+    return encoder.finish(timeline) | {"origin": "expanded"}
+
+
+def _as_video_frame(frame: Frame) -> av.VideoFrame:
+    return (
+        frame
+        if isinstance(frame, av.VideoFrame)
+        else av.VideoFrame.from_ndarray(as_8_bit_rgb(frame), "rgb24")
+    )
 
 
 class _Encoder:
     """Decodes each packet again as it is made, since the frame table holds the decoded frames' hashes."""
 
-    def __init__(self, first: av.VideoFrame, fps: Fraction, spool: Spool, settings: Transcode | None) -> None:
-        self._lossless = settings is None
-        short_side = settings.short_side if settings else None
-        self._shape = shrink((first.height, first.width), short_side, multiple=2)
+    def __init__(
+        self,
+        first: av.VideoFrame,
+        shape: tuple[int, int],
+        fps: Fraction,
+        spool: Spool,
+        settings: Transcode | None,
+        pixel_format: str | None = None,
+    ) -> None:
+        self._as_rgb, self._shape = not (settings or pixel_format), shape
         self._color_options: dict[str, Any] = {}  # for converting frames to the encoder's colours
         self._num_frames = 0
         self._num_packets = 0
         self._num_blended_frames = 0
-        self._source_shape = (first.height, first.width)
-        self._shrinks = self._shape != self._source_shape
+        self._shrinks = shape != shape_of(first)
 
-        setup = LOSSLESS
+        setup = ffv1_setup(pixel_format)
         if settings:
             has_fields = first.interlaced_frame and not self._shrinks  # shrinking blends them, as in reading
             setup = lossy_setup(settings.codec, settings.crf, self._shape, has_fields=has_fields)
         self._context = context = new_encoder(setup, self._shape, fps)
         if settings:
             self._keep_color(first, allow_full_range=setup.has_full_range)
+        elif pixel_format:
+            context.colorspace, context.color_range = first.colorspace, _range_of(first)
+            context.color_primaries, context.color_trc = first.color_primaries, first.color_trc
         try:
             context.open()
         except av.FFmpegError:
@@ -160,13 +222,14 @@ class _Encoder:
             self._color_options["dst_colorspace"] = "ITU601"
         else:
             has_yuv_matrix = first.colorspace not in (_MATRIX_RGB, _MATRIX_RESERVED)
-            is_full_range = first.color_range == _RANGE_FULL or pixel_format.name.startswith("yuvj")
             context.colorspace = first.colorspace if has_yuv_matrix else _MATRIX_UNSPECIFIED
-            context.color_range = _RANGE_FULL if is_full_range and allow_full_range else _RANGE_LIMITED
+            context.color_range = (
+                _RANGE_FULL if _range_of(first) == _RANGE_FULL and allow_full_range else _RANGE_LIMITED
+            )
         self._color_options["dst_color_range"] = context.color_range
 
-    def add(self, frame: av.VideoFrame) -> None:
-        frame = self._convert(frame)
+    def add(self, frame: Frame) -> None:
+        frame = self._convert(_as_video_frame(frame))
         # The frame table holds the real times, and the source's frame types must not steer the encoder.
         frame.pts = self._num_frames
         frame.time_base = self._context.time_base
@@ -176,8 +239,11 @@ class _Encoder:
 
     def _convert(self, frame: av.VideoFrame) -> av.VideoFrame:
         pixel_format = str(self._context.pix_fmt)
-        if self._lossless:  # by way of the very RGB that reading the source would give
+        if self._as_rgb:  # by way of the very RGB that reading the source would give
             return reformat(reformat(frame, self._shape, "rgb24"), self._shape, pixel_format)
+        if self._context.name == "ffv1":
+            ranges = {"src_color_range": _range_of(frame), "dst_color_range": _range_of(frame)}
+            return reformat(frame, self._shape, pixel_format, **ranges)
         if frame.interlaced_frame and (self._shrinks or pixel_format == "yuv420p"):
             frame = _as_progressive(self._scale(frame, (frame.height, frame.width), "yuv422p"))
             if not self._shrinks:
@@ -207,11 +273,13 @@ class _Encoder:
         track = self._indexer.finish(timeline, self._shape)
         if track is None:
             raise MediaError("its re-encoded frames do not decode the same way twice; please report this")
-        if self._shrinks:
-            track["source_size"] = list(self._source_shape)
         if self._num_blended_frames:
             add_note(track, _FIELDS_BLENDED, self._num_blended_frames)
         return track
+
+
+def _range_of(frame: av.VideoFrame) -> int:
+    return _RANGE_FULL if frame.format.name.startswith("yuvj") else frame.color_range
 
 
 def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:

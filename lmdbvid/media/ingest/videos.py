@@ -37,12 +37,14 @@ def ingest_video(
     keep_damaged: bool,
     raw: bool = False,
     excerpt: Excerpt | None = None,
+    is_to_cut: bool = False,
 ) -> IngestedVideo:
+    """A track that `is_to_cut` has all its shortcuts proved, since its spans cannot go back to its start."""
     play = functools.partial(
         Playback, file, keep_damaged=keep_damaged, tick=spool.tick, raw=raw, excerpt=excerpt
     )
     if transcode is None:
-        video = _copy(play, spool) or _encode(play, spool, None)
+        video = _copy(play, spool, is_to_cut=is_to_cut) or _encode(play, spool, None)
     elif transcode.fps:
         video = _encode_at_lower_rate(play, spool, transcode)
     else:
@@ -52,14 +54,19 @@ def ingest_video(
     return video
 
 
-def _copy(play: Callable[[], Playback], spool: Spool) -> IngestedVideo | None:
+def _copy(play: Callable[[], Playback], spool: Spool, *, is_to_cut: bool) -> IngestedVideo | None:
     """Keep the packets as they are. None, and nothing written, if they need their container to decode."""
     size_before = spool.size
     with play() as playback:
         indexer = Indexer(spool, playback.codec)
         for frame in playback.frames(on_packet=indexer.add_packet):
             indexer.add_frame(frame)
-        track = indexer.finish(playback.timeline(), playback.stored_shape, playback.packet_stamps())
+        track = indexer.finish(
+            playback.timeline(),
+            playback.stored_shape,
+            playback.packet_stamps(),
+            readers_may_check=not (is_to_cut or playback.damage),
+        )
     if track is None:
         spool.size = size_before
         return None
@@ -68,7 +75,7 @@ def _copy(play: Callable[[], Playback], spool: Spool) -> IngestedVideo | None:
 
 def _encode(play: Callable[[], Playback], spool: Spool, transcode: Transcode | None) -> IngestedVideo:
     with play() as playback:
-        if playback.codec.get("hashes_values"):
+        if playback.codec.get("hashes_values") and not transcode:
             raise MediaError(
                 "its packets do not decode without their container, as a raw stream's must; "
                 "convert it with ffmpeg -c:v ffv1"

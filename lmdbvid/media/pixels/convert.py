@@ -9,93 +9,93 @@ from av import VideoFrame
 from numpy.typing import NDArray
 
 from lmdbvid.media import core
-from lmdbvid.media.track import Track
+from lmdbvid.media.track import Track, stored_shape
 
-from .orientation import FLIP_X, Box, copy_upright, stored_box, turn_shape, upright
-from .painter import ends_within_chroma_row, make_painter, paint
+from .orientation import FLIP_X, Box, box_in_frame, copy_upright, turn_shape, upright
+from .painter import UNTAGGED, Layout, Model, layout_of, make_painter, paint
 from .reference import to_rgb
 from .spec import FrameSpec
 
 
-class Band(NamedTuple):
-    """The rows of a picture from `top` on, at 1/`shrink` of their size."""
+class Part(NamedTuple):
+    """The planes of some of a picture, end to end, as the core decodes them."""
 
-    frame: VideoFrame
-    top: int
-    shrink: int
-
-    def locate(self, box: Box) -> Box:
-        """Where a box of the whole picture lies: from row 16 on and halved, row 40 is row 12."""
-        top, left, height, width = box
-        edges = (top - self.top, left, top - self.top + height, left + width)
-        top, left, bottom, right = (round(edge / self.shrink) for edge in edges)
-        return top, left, bottom - top, right - left
+    planes: bytes
+    box: Box
+    layout: Layout
+    tags: tuple[int, int, bool] = UNTAGGED
 
 
-Picture = VideoFrame | Band | NDArray[Any]  # as stored: not yet upright
+# As stored: not yet upright. Of an array, only what its writers will look at need be filled.
+Picture = VideoFrame | Part | NDArray[Any]
 
 
 class Converter:
     """Carries out one FrameSpec on the pictures of one track."""
 
     def __init__(self, track: Track, spec: FrameSpec) -> None:
-        displayed_shape, orientation = (track["height"], track["width"]), track["orientation"]
-        self.spec, self._orientation = spec, orientation
-        self.stored_shape = turn_shape(displayed_shape, orientation)
-        self.stored_box = stored_box(spec.box, displayed_shape, orientation)
-        if crop := track.get("container_crop"):
-            top, left, height, width = self.stored_box
-            self.stored_shape = (crop["decoded_height"], crop["decoded_width"])
-            self.stored_box = (crop["top"] + top, crop["left"] + left, height, width)
-        self.stored_size = turn_shape(spec.scaled, orientation)
-        self._flip = FLIP_X if spec.flip else 0
-        self._is_video = track["kind"] == "video"
-        self._painter: core.native.Painter | None = None
-        self._painter_is_for: tuple[Any, ...] = ()
+        self.spec, self._orientation = spec, track["orientation"]
+        self.stored_shape, self.stored_box = stored_shape(track), box_in_frame(spec.box, track)
+        self._painters: dict[tuple[Layout, bool], core.native.Painter | None] = {}
 
     def write(self, picture: Picture, out: NDArray[np.uint8]) -> None:
         """`out` is a C-contiguous (height, width, 3) array."""
         if not self.spec.window:
-            self._write_scaled(picture, self._flip, out)
+            self._write_scaled(picture, self.spec.flip, out)
             return
         scaled = np.empty((*self.spec.scaled, 3), np.uint8)
-        self._write_scaled(picture, 0, scaled)
+        self._write_scaled(picture, False, scaled)
         top, left, height, width = self.spec.window
-        copy_upright(scaled[top : top + height, left : left + width], self._flip, out)
+        copy_upright(scaled[top : top + height, left : left + width], FLIP_X * self.spec.flip, out)
 
-    def _write_scaled(self, picture: Picture, flip: int, out: NDArray[np.uint8]) -> None:
-        box, shape = self.stored_box, self.stored_shape
-        if isinstance(picture, Band):
-            box, picture = picture.locate(box), picture.frame
-            shape = (picture.height, picture.width)
-        if isinstance(picture, VideoFrame) and (picture.height, picture.width) == shape:
-            painter = self._painter_for(picture.format.name, shape, box, flip)
-            if painter and paint(painter, picture, out):
-                return
-        top, left, height, width = box
-        pixels = to_rgb(picture, shape)[top : top + height, left : left + width]
-        if self.spec.resizes:
-            copy_upright(self.spec.resize(upright(pixels, self._orientation)), flip, out)
+    def _write_scaled(self, picture: Picture, flip: bool, out: NDArray[np.uint8]) -> None:
+        if self._paint(picture, flip, out):
+            return
+        top, left, height, width = self.stored_box
+        if isinstance(picture, Part):
+            pixels, cutter = np.empty((height, width, 3), np.uint8), self._cutter(picture.layout)
+            assert cutter  # or it would not be given a part
+            core.native.paint_part(cutter, picture.planes, picture.box, picture.tags, pixels)
         else:
-            copy_upright(pixels, self._orientation ^ flip, out)
+            pixels = to_rgb(picture, self.stored_shape)[top : top + height, left : left + width]
+        if self.spec.resizes:
+            copy_upright(self.spec.resize(upright(pixels, self._orientation)), FLIP_X * flip, out)
+        else:
+            copy_upright(pixels, self._orientation ^ FLIP_X * flip, out)
 
-    def whole_painter(self, pixel_format: str) -> core.native.Painter | None:
-        """A painter that does all of `write` for the track's frames, if there is one."""
-        if self.spec.window:
-            return None
-        return self._painter_for(pixel_format, self.stored_shape, self.stored_box, self._flip)
-
-    def _painter_for(
-        self, pixel_format: str, shape: tuple[int, int], box: Box, flip: int
-    ) -> core.native.Painter | None:
-        """It is kept for as long as the frames are alike."""
-        if self.spec.resizes and not self.spec.may_approximate:
-            return None
-        if self._is_video and ends_within_chroma_row(pixel_format, shape[0]):
-            return None  # FFmpeg then stretches the chroma to fit, so its colours lie up to a row from ours
-        if (pixel_format, shape, box) != self._painter_is_for:
-            self._painter_is_for, turn = (pixel_format, shape, box), self._orientation ^ flip
-            self._painter = make_painter(
-                pixel_format, shape, box, self.stored_size, turn, self.spec.interpolation
+    def _paint(self, picture: Picture, flip: bool, out: NDArray[np.uint8]) -> bool:
+        """False if that is not for the core to do."""
+        if isinstance(picture, Part):
+            painter = self._painter(picture.layout, flip)
+            return painter is not None and core.native.paint_part(
+                painter, picture.planes, picture.box, picture.tags, out
             )
-        return self._painter
+        if isinstance(picture, VideoFrame) and (picture.height, picture.width) == self.stored_shape:
+            layout = layout_of(picture.format.name)
+            painter = self._painter(layout, flip) if layout else None
+            return painter is not None and paint(painter, picture, out)
+        return False
+
+    def whole_painter(self, layout: Layout) -> core.native.Painter | None:
+        """A painter that does all of `write` for such frames, if there is one."""
+        return None if self.spec.window else self._painter(layout, self.spec.flip)
+
+    def takes_parts(self, layout: Layout) -> bool:
+        return bool(self._painter(layout, self.spec.flip and not self.spec.window) or self._cutter(layout))
+
+    def _painter(self, layout: Layout, flip: bool) -> core.native.Painter | None:
+        if (layout, flip) not in self._painters:
+            spec, painter = self.spec, None
+            # A grey JPEG is resized by Pillow, as it is where it has no index.
+            is_grey_jpeg = layout.model == Model.JPEG_YUV and layout.planes == 1
+            if not spec.resizes or (spec.may_approximate and not is_grey_jpeg):
+                size, turn = turn_shape(spec.scaled, self._orientation), self._orientation ^ FLIP_X * flip
+                painter = make_painter(
+                    layout, self.stored_shape, self.stored_box, size, turn, spec.interpolation
+                )
+            self._painters[layout, flip] = painter
+        return self._painters[layout, flip]
+
+    def _cutter(self, layout: Layout) -> core.native.Painter | None:
+        """It gives the box as it is stored, for `spec.resize` to go on from."""
+        return make_painter(layout, self.stored_shape, self.stored_box, self.stored_box[2:], 0, "")

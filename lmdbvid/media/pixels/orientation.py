@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,25 @@ def stored_box(box: Box, displayed: tuple[int, int], orientation: int) -> Box:
     if orientation & FLIP_Y:
         top = displayed[0] - top - height
     return (left, top, width, height) if orientation & TRANSPOSE else (top, left, height, width)
+
+
+def box_in_frame(box: Box, track: Track) -> Box:
+    """The same, in a whole decoded frame of a track."""
+    if track["orientation"]:
+        box = stored_box(box, (track["height"], track["width"]), track["orientation"])
+    if crop := track.get("container_crop"):
+        return crop["top"] + box[0], crop["left"] + box[1], box[2], box[3]
+    return box
+
+
+def box_around(boxes: Sequence[Box], margin: int, shape: tuple[int, int]) -> Box:
+    """The least that has all of them with a margin, within a frame of this shape."""
+    top, left, bottom, right = *shape, 0, 0
+    for box_top, box_left, height, width in boxes:
+        top, left = min(top, box_top - margin), min(left, box_left - margin)
+        bottom, right = max(bottom, box_top + height + margin), max(right, box_left + width + margin)
+    top, left = max(top, 0), max(left, 0)
+    return top, left, min(bottom, shape[0]) - top, min(right, shape[1]) - left
 
 
 def turned(array: NDArray[Any], orientation: int) -> NDArray[Any]:

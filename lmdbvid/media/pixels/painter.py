@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import re
 from functools import cache
@@ -24,14 +25,27 @@ _PLANAR = re.compile(r"(?:gray|yuv(?P<full_range>j)?a?(?P<sampling>\d{3})p)(?:(?
 _CHROMA_SHIFTS = {"444": (0, 0), "422": (0, 1), "420": (1, 1), "440": (1, 0), "411": (0, 2), "410": (2, 2)}
 
 
+class Model(enum.IntEnum):
+    """What the samples mean. core/painter.h has the same."""
+
+    YUV = 0  # in the range that each frame's tags say
+    FULL_RANGE_YUV = 1
+    JPEG_YUV = 2
+    RGB = 3
+
+
 class Layout(NamedTuple):
-    """A planar pixel format. Chroma has a sample for every (1 << shift) pixels."""
+    """A planar pixel format. Planes 1 and 2 have a sample for every (1 << shift) pixels."""
 
     planes: int
     shift_y: int
     shift_x: int
     bits: int
-    full_range: bool  # whatever the frame's tags say
+    model: int
+
+
+RGB24 = Layout(3, 0, 0, 8, Model.RGB)
+UNTAGGED = (2, 0, False)  # a frame's matrix, its range, and whether it is interlaced
 
 
 @cache
@@ -41,28 +55,26 @@ def layout_of(pixel_format: str) -> Layout | None:
         return None
     bits = int(found["bits"] or 8)
     if not found["sampling"]:
-        return Layout(1, 0, 0, bits, full_range=True)  # as FFmpeg takes grey
-    return Layout(3, *_CHROMA_SHIFTS[found["sampling"]], bits, bool(found["full_range"]))
-
-
-def ends_within_chroma_row(pixel_format: str, height: int) -> bool:
-    """As 75 rows of 4:2:0 do, which have 38 of chroma."""
-    layout = layout_of(pixel_format)
-    return layout is not None and height % (1 << layout.shift_y) != 0
+        return Layout(1, 0, 0, bits, Model.FULL_RANGE_YUV)  # as FFmpeg takes grey
+    model = Model.FULL_RANGE_YUV if found["full_range"] else Model.YUV
+    return Layout(3, *_CHROMA_SHIFTS[found["sampling"]], bits, model)
 
 
 def make_painter(
-    pixel_format: str, shape: tuple[int, int], box: Box, size: tuple[int, int], turn: int, interpolation: str
+    layout: Layout, shape: tuple[int, int], box: Box, size: tuple[int, int], turn: int, interpolation: str
 ) -> core.native.Painter | None:
     """One that writes `box` of such frames at `size`; None if only the plain way can.
 
     `box` and `size` are as stored, and the orientation `turn` is applied last.
     """
-    layout, resizes = layout_of(pixel_format), size != box[2:]
-    if not (core.BUILT and layout):
+    if not core.BUILT:
         return None
-    if not resizes and (shape[1] < MIN_EXACT_WIDTH or not rounds_as_ffmpeg()):
-        return None
+    resizes = size != box[2:]
+    if layout.model < Model.JPEG_YUV:
+        if shape[0] % (1 << layout.shift_y):
+            return None  # FFmpeg then stretches the chroma to fit, so its colours lie up to a row from ours
+        if not resizes and (shape[1] < MIN_EXACT_WIDTH or not rounds_as_ffmpeg()):
+            return None
     return core.native.painter(shape, layout, box, size, turn, KERNELS.index(interpolation) if resizes else 0)
 
 
@@ -82,7 +94,7 @@ def rounds_as_ffmpeg() -> bool:
     """
     shape, box = (32, 72), (0, 0, 32, 72)
     frame, out = noisy_frame(shape), np.empty((*shape, 3), np.uint8)
-    painter = core.native.painter(shape, Layout(3, 1, 1, 8, False), box, shape, 0, 0)
+    painter = core.native.painter(shape, Layout(3, 1, 1, 8, Model.YUV), box, shape, 0, 0)
     assert painter
     for frame.colorspace, frame.color_range in itertools.product(MATRICES, (1, 2)):
         if not (paint(painter, frame, out) and np.array_equal(out, to_rgb(frame, shape))):

@@ -26,10 +26,10 @@ def frame_values(frame: VideoFrame) -> Values:
     """Palette ids, grey, or RGB in that order; then alpha, if there is any."""
     name = frame.format.name
     if name == "pal8":
-        return _samples(frame.planes[0], np.dtype("u1"), 1)
+        return plane_samples(frame.planes[0], np.dtype("u1"), 1)
     if planar := _PLANAR.fullmatch(name):
         dtype = _dtype("f4" if planar["float"] else "u2", planar["order"])
-        planes = [_samples(plane, dtype, 1) for plane in frame.planes]
+        planes = [plane_samples(plane, dtype, 1) for plane in frame.planes]
         if len(planes) > 1:
             green, blue, red, *alpha = planes
             planes = [red, green, blue, *alpha]
@@ -37,7 +37,9 @@ def frame_values(frame: VideoFrame) -> Values:
     if (packed := _PACKED.fullmatch(name)) and name not in _FEWER_THAN_8_BITS:
         letters, dtype = packed["letters"], _dtype("u2", packed["order"])
         channels = [letters.index(letter) for letter in "yrgba" if letter in letters]
-        return _samples(frame.planes[0], dtype, len(letters))[..., channels].astype(dtype.newbyteorder("="))
+        return plane_samples(frame.planes[0], dtype, len(letters))[..., channels].astype(
+            dtype.newbyteorder("=")
+        )
     raise MediaError(
         f"its pixels are {name}, which have no exact values as a raw stream. Pack it as a picture, or make "
         "it again as grey or RGB video (ffmpeg -c:v ffv1 -pix_fmt gray16le) or as PNG frames"
@@ -57,7 +59,7 @@ def _dtype(wide: str, order: str | None) -> np.dtype[Any]:
     return np.dtype(_BYTE_ORDERS[order] + wide if order else "u1")
 
 
-def _samples(plane: VideoPlane, dtype: np.dtype[Any], per_pixel: int) -> Values:
+def plane_samples(plane: VideoPlane, dtype: np.dtype[Any], per_pixel: int) -> Values:
     rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)
     if plane.line_size < 0:  # the last row comes first in memory
         rows = rows[::-1]

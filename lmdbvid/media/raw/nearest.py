@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
 from lmdbvid.media.pixels.convert import Picture
-from lmdbvid.media.pixels.orientation import displayed_part
+from lmdbvid.media.pixels.orientation import box_in_frame, displayed_part
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.pixels.values import Values, frame_values
 from lmdbvid.media.track import Track
@@ -49,6 +49,10 @@ class NearestSampler:
             for i in (0, 1)
         )
         rows, columns = vertical.sources(track["height"]), horizontal.sources(track["width"])
+        top, left = int(rows[0]), int(columns[0])
+        self.stored_box = box_in_frame(
+            (top, left, int(rows[-1]) + 1 - top, int(columns[-1]) + 1 - left), track
+        )
         self._rows, self._columns = _as_index(rows), _as_index(columns[::-1] if spec.flip else columns)
 
     def write(self, picture: Picture, out: Values) -> None:

@@ -23,6 +23,7 @@ from lmdbvid.format.schema import (
 from lmdbvid.io import paths
 from lmdbvid.io.locations import open_folder
 from lmdbvid.notes import Notes
+from lmdbvid.packs.item import StoredItem
 from lmdbvid.packs.pack import Pack, Tombstone
 from lmdbvid.packs.table import LABELS, StoredRow
 from lmdbvid.scratch import DiskDict, DiskList, DiskSet
@@ -130,7 +131,7 @@ class PackSource(Source):
         differing = [
             name for name in fields.keys() & other_fields.keys() if fields[name] != other_fields[name]
         ]
-        if len(labels) > 1 or differing or _fingerprint(one.item.record) != _fingerprint(other.item.record):
+        if len(labels) > 1 or differing or _fingerprint(one.item) != _fingerprint(other.item):
             what = f"values of {min(differing)!r} for" if differing else "items under"
             raise InputError(
                 f"{other.table.pack.path} and an earlier pack have different {what} the key {key!r}. "
@@ -196,21 +197,17 @@ def _comparable(row: StoredRow) -> dict[Any, bytes]:
     return {name: as_bytes(value) for name, value in row.fields().items() if name != LABELS}
 
 
-def _fingerprint(record: Mapping[str, Any]) -> bytes:
-    """The same for the same media and arrays. A record holds the checksums of all of those.
+def _fingerprint(item: StoredItem) -> bytes:
+    """The same for the same media, times and arrays. How a release described them does not count."""
 
-    What the packer noted of a track does not count, since that differs between releases.
-    """
+    by_release = ("notes", "shrunk", "source_size", "table", "decodes", "jpeg_index", "hash_prefix")
 
-    def without_notes(track: Mapping[str, Any] | None) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in (track or {}).items()
-            if name not in ("notes", "shrunk", "source_size")
-        }
+    def essence(track: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {name: value for name, value in (track or {}).items() if name not in by_release}
 
-    streams = {name: without_notes(track) for name, track in record["streams"].items()}
-    return dumps([streams, without_notes(record["audio"]), record["arrays"]])
+    tracks = item.tracks().items()
+    streams = {name: [essence(one.track), one.table.whole()["time"].tobytes()] for name, one in tracks}
+    return dumps([item.media_hash(), streams, essence(item.record["audio"]), item.record["arrays"]])
 
 
 def open_pack_source(request: ImportRequest) -> PackSource | None:

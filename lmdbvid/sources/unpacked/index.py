@@ -45,6 +45,7 @@ class StreamEntry(NamedTuple):
     frame_seconds: list[float] | None = None  # of a raw video whose file also has frames that --fps dropped
     shrunk_to: list[int] | None = None  # its height and width, if --short-side chose them
     source_size: list[int] | None = None
+    is_array: bool = False  # its file is an .npy of all frames
 
 
 class ItemEntry(NamedTuple):

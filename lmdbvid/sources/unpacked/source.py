@@ -110,6 +110,8 @@ class UnpackedFolder(Source):
         raw = stream.raw or stream.name in self._raw
         if stream.frame_seconds:
             return StreamSource(os.path.abspath(path), raw=True, frame_seconds=tuple(stream.frame_seconds))
+        if stream.is_array:
+            return Stream(np.load(path, mmap_mode="r", allow_pickle=False), raw=True, fps=stream.fps or None)
         if not stream.frame_files:
             return Stream(path, raw=raw)
         by_number = {name.partition(".")[0]: path / name for name in sorted(os.listdir(path))}

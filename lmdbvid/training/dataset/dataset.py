@@ -314,6 +314,11 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
                 item.blob.hold(sorted(by_item[number]))
             elif item.blob.size <= _WHOLE_ITEM_BYTES:
                 item.blob.hold([(0, item.blob.size)])
+        if not plan.is_guess and any(shot.is_in_tiles for shot in plan.shots):
+            croppers = [self._crop, *(entry.crop for entry in self._entries)]
+            if all(cropper is None or (seeds and is_ours(cropper)) for cropper in croppers):
+                plan.choose_crops(self._crop)
+                plan.fetch_tiles()
         held_marks = [f"{shot.entry.source}_is_held" for shot in plan.shots if raw_of(shot.video)]
         for name in [*names_of(self.fields), *(name for name in held_marks if name in plan.row.arrays)]:
             prefetch_field(plan, name)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lmdbvid.errors import InputError
-from lmdbvid.media.decode.cursor import ranges_to_read
 from lmdbvid.media.decode.plan import plan_frames
+from lmdbvid.media.decode.read import ranges_to_read
 from lmdbvid.packs.store import Store
 from lmdbvid.packs.video import raw_of, reader_of
 from lmdbvid.training import generators

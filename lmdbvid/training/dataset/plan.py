@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import ByteRange
-from lmdbvid.media.decode.canvas import Output
-from lmdbvid.media.decode.cursor import ranges_to_read
+from lmdbvid.media.decode.canvas import Output, writers_of
 from lmdbvid.media.decode.plan import plan_frames
+from lmdbvid.media.decode.read import ranges_to_read
 from lmdbvid.media.matching import is_still
+from lmdbvid.media.tiles import read as tiles
 from lmdbvid.packs.requests import checked_dtype
 from lmdbvid.packs.video import Video, raw_of, read_into, reader_of
 
@@ -46,6 +47,10 @@ class Shot:
     moments: Moments
     clips: Clips  # counted from the video's own first frame
     framing: Framing = dataclasses.field(init=False)
+
+    @property
+    def is_in_tiles(self) -> bool:
+        return reader_of(self.video).track["kind"] == "tiles"
 
     @property
     def frames(self) -> list[list[int]]:
@@ -149,10 +154,18 @@ class SamplePlan:
         return None
 
     def ranges(self) -> Iterator[tuple[Video, list[ByteRange]]]:
-        """Where each shot's packets lie in its item."""
-        for shot in self.shots:
+        """Where each shot's packets lie in its item. Tiles are left to `fetch_tiles`."""
+        for shot in (shot for shot in self.shots if not shot.is_in_tiles):
             plan = plan_frames(reader_of(shot.video), (frame for clip in shot.frames for frame in clip))
             yield shot.video, ranges_to_read(plan, may_sweep=shot.moments.windows is not None)
+
+    def fetch_tiles(self) -> None:
+        """Ask for those that the crops need, which takes a request for the frames' directories first."""
+        for video, outputs, _ in self.allocate(SampleContext(None), is_transformed=False)[1]:
+            reader = reader_of(video)
+            if reader.track["kind"] == "tiles":
+                frames = sorted({frame for output in outputs for frame in output.frames})
+                tiles.fetch_ahead(reader, frames, writers_of(reader.track, outputs))
 
     def allocate(self, context: SampleContext, *, is_transformed: bool) -> tuple[list[Pixels], list[Read]]:
         """Memory for each shot, and the reads that fill it. Those of many plans can be done together."""

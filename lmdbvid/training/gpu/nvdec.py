@@ -21,8 +21,7 @@ from lmdbvid.compat import batched
 from lmdbvid.errors import InputError, MediaError
 from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.decoder import open_decoder, planes_hash
-from lmdbvid.media.decode.pictures import decode_frames
-from lmdbvid.media.decode.plain import Opener, PlainDecoder
+from lmdbvid.media.decode.plain import Opener, PlainDecoder, decode_frames
 from lmdbvid.media.decode.plan import plan_frames
 from lmdbvid.media.ingest.tracks import describe_codec
 from lmdbvid.media.pixels.orientation import turn_shape
@@ -141,11 +140,14 @@ class Nvdec:
             raise _UnsuitableError("it takes only whole 8-bit 4:2:0 H.264, HEVC, VP9 and AV1, at even sizes")
         if not all(map(nv12.supports, specs)):
             raise _UnsuitableError("it does neither exact=True nor Lanczos")
-        last_frame = plan.frames[-1]
-        for decoded in batched(decode_frames(plan, self._decoder_for(track["codec"])), _FRAMES_AT_ONCE):
+        # FFmpeg's own hashing cannot see into a GPU. So where that would check every frame, this does.
+        checked = set(plan.frames if "hash_prefix" in track else plan.frames[-1:])
+        unchecked = TrackReader(track | {"hash_prefix": ""}, reader.blob)
+        every = decode_frames(plan._replace(reader=unchecked), self._decoder_for(track["codec"]))
+        for decoded in batched(every, _FRAMES_AT_ONCE):
             frames = _as_tensors(plan.reader, decoded, self.device)
-            if last_frame in frames.indices:
-                _check_hash(plan.reader, frames, last_frame)
+            for index in checked.intersection(frames.indices):
+                _check_hash(reader, frames, index)
             for spec in specs:
                 pixels = nv12.convert(
                     frames.luma,
@@ -225,10 +227,13 @@ def _grey_keyframe() -> tuple[Codec, av.Packet[av.VideoStream]]:
 
 
 def _check_hash(reader: TrackReader, frames: _Frames, index: int) -> None:
-    """The packer proved the plan for FFmpeg's own decoder. One frame of each read checks this one."""
+    """What the packer has proved, it proved for FFmpeg's own decoder."""
     place = frames.indices.index(index)
     u, v = frames.chroma[place].cpu().numpy().transpose(2, 0, 1)
     planes = [frames.luma[place].cpu().numpy(), u, v]
-    found = planes_hash(reader.track["codec"]["pixel_format"], frames.matrix, frames.color_range, planes)
-    if found != reader.table.slice(index, index + 1)["hash"][0]:
+    prefix = f"{reader.track['codec']['pixel_format']} {frames.matrix} {frames.color_range}"
+    if (
+        planes_hash(reader.track.get("hash_prefix", prefix), planes)
+        != reader.table.slice(index, index + 1)["hash"][0]
+    ):
         raise _UnsuitableError("a frame differs from the packer's")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -12,12 +12,12 @@ from PIL import Image
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Extent
-from lmdbvid.format.spool import Spool
+from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.decode import images
 from lmdbvid.media.ingest.files import File, name_of, open_file, read_image_file
 from lmdbvid.media.ingest.timeline import Timeline, steady_timeline
 from lmdbvid.media.ingest.tracks import new_track
-from lmdbvid.media.track import KEYFRAME, MAX_FRAMES, ROW, Codec, Track
+from lmdbvid.media.track import EXTENT, KEYFRAME, MAX_FRAMES, ROW, Codec, Track
 
 STILL_TIMELINE = Timeline(np.zeros(1, np.int64), duration_ticks=0, time_base=Fraction(1), fps=0.0)
 PAGES_LEFT_OUT = "only the first page or picture of an image file is read; save the others as separate files"
@@ -42,6 +42,7 @@ def image_track(
     extents: list[Extent],
     timeline: Timeline,
     spool: Spool,
+    indexes: Sequence[Extent] = (),
 ) -> Track:
     """Each file is a packet that decodes alone. An animation has one packet, and a row for each frame."""
     rows = np.zeros(timeline.num_frames, ROW)
@@ -57,7 +58,19 @@ def image_track(
         spool, rows, timeline, kind=kind, codec=codec, num_packets=len(extents), shape=facts.displayed_shape
     )
     track["orientation"] = facts.orientation
+    set_indexes(track, indexes, spool)
     return track
+
+
+def set_indexes(track: Track, indexes: Sequence[Extent], spool: Spool) -> None:
+    track.pop("jpeg_index", None)
+    if any(size for _, size, _ in indexes):
+        track["jpeg_index"] = store_array(spool, np.array(indexes, EXTENT))
+
+
+def suits_tiles(image: Image.Image, *, raw: bool = False) -> bool:
+    """A JPEG is smaller as it is, and its index makes it quick. A picture of floats would lose bits."""
+    return image.format not in ("JPEG", "MPO") and (raw or image.mode != "F")
 
 
 def read_frame_file(file: File) -> bytes:

@@ -17,12 +17,16 @@ from PIL import Image, ImageFile
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
-from lmdbvid.media.decode import image_repair, images
+from lmdbvid.media.decode import image_repair, images, jpeg
 from lmdbvid.media.ingest.files import File
+from lmdbvid.media.ingest.thinning import describe_thinning
 from lmdbvid.media.ingest.timeline import repaired_timeline
-from lmdbvid.media.ingest.transcode import Transcode, encode_thinned, shrink
-from lmdbvid.media.pixels.orientation import turn_shape, upright
+from lmdbvid.media.ingest.transcode import Transcode, encode, encode_thinned, shrink
+from lmdbvid.media.pixels.orientation import turn_shape, turned, upright
 from lmdbvid.media.pixels.reference import resize
+from lmdbvid.media.pixels.values import Values
+from lmdbvid.media.raw.deep import all_bits
+from lmdbvid.media.tiles.planes import as_8_bit_rgb
 from lmdbvid.media.track import Track, add_note, add_notes
 
 from .common import (
@@ -34,6 +38,7 @@ from .common import (
     image_track,
     naming_frame,
     read_frame_file,
+    suits_tiles,
 )
 
 JPEG_QUALITY = 90
@@ -53,11 +58,17 @@ _LOOKS_LIKE_DEPTH = f"an image is grey of more than 8 bits, as depth is, {_KEEP_
 _LACKS_PIXELS = "an image lacks some of its pixels"
 
 _Decoded = TypeVar("_Decoded")
+_Decode = Callable[[Image.Image, bytes], _Decoded]  # of an image that has not been loaded, and its file
 
 
 class _Repair(NamedTuple):
     data: bytes
     lacks_pixels: bool
+
+
+class _Checked(NamedTuple):
+    facts: ImageFacts
+    jpeg_index: bytes  # empty unless it is a JPEG that can have one
 
 
 @dataclass
@@ -68,7 +79,7 @@ class _Loader:
     notes: Counter[str] = field(default_factory=Counter)
     damage: str | None = None
 
-    def load(self, data: bytes, decode: Callable[[Image.Image], _Decoded]) -> tuple[bytes, _Decoded]:
+    def load(self, data: bytes, decode: _Decode[_Decoded]) -> tuple[bytes, _Decoded]:
         """The file to store, which Pillow reads with its defaults, and what `decode` makes of it."""
         try:
             return data, self._decode(data, decode)
@@ -84,10 +95,11 @@ class _Loader:
             self.notes[_REPAIRED] += 1
         return repair.data, self._decode(repair.data, decode)
 
-    def _decode(self, data: bytes, decode: Callable[[Image.Image], _Decoded]) -> _Decoded:
+    def _decode(self, data: bytes, decode: _Decode[_Decoded]) -> _Decoded:
         with images.opened(data, ignore_bad_metadata=False) as image:
-            decoded = decode(image)
-            if image.format in _JPEG_FORMATS and _was_cut_and_closed(data, image):
+            decoded = decode(image, data)
+            is_indexed = isinstance(decoded, _Checked) and decoded.jpeg_index  # and so known to be whole
+            if image.format in _JPEG_FORMATS and not is_indexed and _was_cut_and_closed(data, image):
                 self.damage = _LACKS_PIXELS
             self.notes[_LOOKS_LIKE_MASK] += _looks_like_mask(image)
             self.notes[_LOOKS_LIKE_DEPTH] += images.is_deep(image)
@@ -103,49 +115,84 @@ class _Loader:
 
 
 def ingest_still(
-    data: bytes, image: Image.Image, spool: Spool, short_side: int | None, *, keep_damaged: bool
+    data: bytes,
+    image: Image.Image,
+    spool: Spool,
+    short_side: int | None,
+    transcode: Transcode | None,
+    *,
+    keep_damaged: bool,
 ) -> Track:
-    """Keep the file as it is or, if it is larger than `short_side`, a smaller and upright JPEG."""
+    """Keep the file as it is or, if it is larger than `short_side`, a smaller and upright JPEG.
+
+    Of the codecs, only the lossless one takes stills.
+    """
     loader = _Loader(keep_damaged)
     stored_shape = (image.height, image.width)
-    if shrink(stored_shape, short_side) == stored_shape:
-        data, facts = loader.load(data, _check)
-        track = image_track("images", facts, [spool.append(data)], STILL_TIMELINE, spool)
+    if transcode and transcode.is_lossless and suits_tiles(image):
+        _, pixels = loader.load(data, _upright_with_all_bits)
+        track = encode([pixels], Fraction(0), lambda: STILL_TIMELINE, spool, transcode)
+    elif shrink(stored_shape, short_side) == stored_shape:
+        data, (facts, index) = loader.load(data, _check)
+        track = image_track(
+            "images", facts, [spool.append(data)], STILL_TIMELINE, spool, [spool.append(index)]
+        )
     else:
         _, (pixels, orientation) = loader.load(data, _pixels_and_orientation)
-        stored_shape = pixels.shape[:2]  # a repair may have turned it
-        new_shape = shrink(stored_shape, short_side)
-        pixels = upright(resize(pixels, new_shape, "bicubic"), orientation)
-        facts = ImageFacts("jpeg", turn_shape(new_shape, orientation), orientation=0, deep=False)
-        track = image_track("images", facts, [spool.append(_to_jpeg(pixels))], STILL_TIMELINE, spool)
-        track["origin"] = "transcoded"
-        track["source_size"] = list(turn_shape(stored_shape, orientation))
+        track = shrunk_still(pixels, orientation, spool, short_side)
     track["deep"] = images.is_deep(image)
     return loader.describe(track)
+
+
+def shrunk_still(pixels: NDArray[np.uint8], orientation: int, spool: Spool, short_side: int | None) -> Track:
+    stored_shape, buffer = (pixels.shape[0], pixels.shape[1]), io.BytesIO()
+    new_shape = shrink(stored_shape, short_side)
+    pixels = upright(resize(pixels, new_shape, "bicubic"), orientation)
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=JPEG_QUALITY)
+    facts = ImageFacts("jpeg", turn_shape(new_shape, orientation), orientation=0, deep=False)
+    file, index = spool.append(buffer.getvalue()), spool.append(jpeg.make_index(buffer.getvalue()))
+    track = image_track("images", facts, [file], STILL_TIMELINE, spool, [index])
+    track["origin"] = "transcoded"
+    track["source_size"] = list(turn_shape(stored_shape, orientation))
+    return track
+
+
+def _stay_files(first: File, transcode: Transcode) -> bool:
+    with naming_frame(first, 0), images.opened(read_frame_file(first)) as image:
+        shape = (image.height, image.width)
+        return (
+            transcode.is_lossless and not suits_tiles(image) and shrink(shape, transcode.short_side) == shape
+        )
 
 
 def ingest_frame_files(
     files: Sequence[File], fps: float, spool: Spool, transcode: Transcode | None, *, keep_damaged: bool
 ) -> Track:
-    timeline = frame_files_timeline(len(files), fps)
+    whole = frame_files_timeline(len(files), fps)
     loader = _Loader(keep_damaged)
-    if transcode:
-        frames = _decode_frame_files(files, loader, spool)
-        return loader.describe(encode_thinned(frames, timeline, spool, transcode))
-    extents = []
+    if transcode and not _stay_files(files[0], transcode):
+        decode = _upright_with_all_bits if transcode.is_lossless else _upright
+        track = encode_thinned(_decode_frame_files(files, loader, decode, spool), whole, spool, transcode)
+        if transcode.is_lossless:
+            track["deep"], track["container"] = track["tiles"]["dtype"] == "uint16", "folder"
+        return loader.describe(track)
+    kept, timeline = transcode.thin(whole) if transcode else (np.arange(len(files)), whole)
+    extents, indexes = [], []
     first: ImageFacts | None = None
     deep = False
-    for number, file in enumerate(files):
-        with naming_frame(file, number):
-            data, facts = loader.load(read_frame_file(file), _check)
+    for number in kept.tolist():
+        with naming_frame(files[number], number):
+            data, (facts, index) = loader.load(read_frame_file(files[number]), _check)
             deep |= facts.deep
             if first is None:
                 first = facts
             if facts.orientation != first.orientation:
                 raise MediaError("its EXIF orientation differs from the first frame's; use --transcode")
         extents.append(spool.append(data))
+        indexes.append(spool.append(index))
     assert first
-    track = image_track("images", first, extents, timeline, spool)
+    track = image_track("images", first, extents, timeline, spool, indexes)
+    describe_thinning(track, whole, kept)
     track["deep"] = deep
     track["container"] = "folder"
     return loader.describe(track)
@@ -161,10 +208,10 @@ def ingest_animation(data: bytes, spool: Spool, transcode: Transcode | None) -> 
     first_fps = Fraction(1000, durations_ms[0])
     timeline = repaired_timeline(starts_ms, _MILLISECOND, first_fps, durations_ms[-1])
     with images.opened(data) as image:
-        facts = _check(image)
+        facts, _ = _check(image, data)
         is_transparent = _is_transparent(image)
     if transcode:
-        frames = (_to_frame(upright(pixels, facts.orientation)) for pixels, _ in images.animation(data))
+        frames = (upright(pixels, facts.orientation) for pixels, _ in images.animation(data))
         track = encode_thinned(frames, timeline, spool, transcode)
     else:
         track = image_track("animation", facts, [spool.append(data)], timeline, spool)
@@ -174,30 +221,53 @@ def ingest_animation(data: bytes, spool: Spool, transcode: Transcode | None) -> 
     return track
 
 
-def _decode_frame_files(files: Sequence[File], loader: _Loader, spool: Spool) -> Iterator[av.VideoFrame]:
+def _decode_frame_files(
+    files: Sequence[File], loader: _Loader, decode: _Decode[Values], spool: Spool
+) -> Iterator[Values]:
     for number, file in enumerate(files):
         spool.tick()
         with naming_frame(file, number):
-            _, (pixels, orientation) = loader.load(read_frame_file(file), _pixels_and_orientation)
-        yield _to_frame(upright(pixels, orientation))
+            _, pixels = loader.load(read_frame_file(file), decode)
+        yield pixels
 
 
-def _check(image: Image.Image) -> ImageFacts:
-    """Decode an image, to see that it is whole."""
+def _check(image: Image.Image, data: bytes) -> _Checked:
+    """Go through all of an image, to see that it is whole. Making a JPEG's index does that."""
+    index = b""
     if image.format in _JPEG_FORMATS:
-        codec_name = "jpeg"
-        stored_shape = (image.height, image.width)
-        image.draft("L", (1, 1))  # every byte is still parsed, in half the time
-        image.load()
+        codec_name, stored_shape, index = "jpeg", (image.height, image.width), jpeg.make_index(data)
+        if not index:
+            image.draft("L", (1, 1))  # every byte is still parsed, in half the time
+            image.load()
     else:
         codec_name = str(image.format).lower()
         stored_shape = images.pixels(image).shape[:2]
     orientation = images.exif_orientation(image)
-    return ImageFacts(codec_name, turn_shape(stored_shape, orientation), orientation, images.is_deep(image))
+    facts = ImageFacts(codec_name, turn_shape(stored_shape, orientation), orientation, images.is_deep(image))
+    return _Checked(facts, index)
 
 
-def _pixels_and_orientation(image: Image.Image) -> tuple[NDArray[np.uint8], int]:
+def _pixels_and_orientation(image: Image.Image, data: bytes = b"") -> tuple[NDArray[np.uint8], int]:
     return images.pixels(image), images.exif_orientation(image)
+
+
+def _upright(image: Image.Image, data: bytes) -> Values:
+    return upright(*_pixels_and_orientation(image))
+
+
+def _upright_with_all_bits(image: Image.Image, data: bytes) -> Values:
+    values = lossless_values(image, data)
+    return np.ascontiguousarray(turned(values, images.exif_orientation(image)))
+
+
+def lossless_values(image: Image.Image, data: bytes) -> Values:
+    """What gives both its pixels of 8 bits and those of 16."""
+    values = all_bits(image, data)
+    if values.dtype != np.uint8 and not np.array_equal(as_8_bit_rgb(values), images.pixels(image)):
+        raise MediaError(
+            "the lossless codec cannot hold its kind of pixels; pack it without --codec lossless"
+        )
+    return values
 
 
 def _looks_like_mask(image: Image.Image) -> bool:
@@ -239,7 +309,7 @@ def _repair(data: bytes) -> _Repair | None:
     stripped = image_repair.without_metadata(data)
     for candidate in [*closed, stripped]:
         with contextlib.suppress(MediaError), images.opened(candidate, ignore_bad_metadata=False) as image:
-            _check(image)
+            _check(image, candidate)
             return _Repair(candidate, is_jpeg and _jpeg_lacks_pixels(candidate))
     with contextlib.suppress(MediaError), images.opened(stripped) as image:
         if png := _partial_png(image):
@@ -267,17 +337,5 @@ def _partial_png(image: Image.Image) -> bytes | None:
     if image.getbbox(alpha_only=False) is None:
         return None
     buffer = io.BytesIO()
-    pixels, orientation = _pixels_and_orientation(image)
-    Image.fromarray(upright(pixels, orientation)).save(buffer, "PNG")
-    return buffer.getvalue()
-
-
-def _to_frame(pixels: NDArray[np.uint8]) -> av.VideoFrame:
-    return av.VideoFrame.from_ndarray(pixels, "rgb24")
-
-
-def _to_jpeg(pixels: NDArray[np.uint8]) -> bytes:
-    buffer = io.BytesIO()
-    # Restart markers let a reader skip the rows above a crop.
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=JPEG_QUALITY, restart_marker_rows=1)
+    Image.fromarray(upright(*_pixels_and_orientation(image))).save(buffer, "PNG")
     return buffer.getvalue()

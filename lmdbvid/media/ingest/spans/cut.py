@@ -13,7 +13,7 @@ from lmdbvid.format.blob import Blob
 from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.audio import track as audio
 from lmdbvid.media.container import MP4
-from lmdbvid.media.decode.plain import PlainDecoder, decode_run
+from lmdbvid.media.decode.plain import PlainDecoder
 from lmdbvid.media.decode.plan import mean_decodes, plan_run
 from lmdbvid.media.ingest.proof import wrong_frames
 from lmdbvid.media.ingest.timeline import Timeline
@@ -115,7 +115,7 @@ def _decode(
     for entry, group in itertools.groupby(frames.tolist(), lambda frame: int(entries[frame])):
         wanted = {int(rows["packet"][frame]): frame for frame in group}
         run = plan_run(rows[entry : last_by_entry[entry] + 1], entry, wanted, drop=False)
-        for _, frame in decode_run(PlainDecoder(source.track["codec"]), source.blob, run):
+        for _, frame in PlainDecoder(source.track["codec"]).frames(source.blob, run):
             is_resized = (frame.height, frame.width) != shape
             yield reformat(frame, shape, frame.format.name) if is_resized else frame
 

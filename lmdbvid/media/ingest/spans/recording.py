@@ -49,7 +49,9 @@ def recording_of(media: File, file: BinaryIO, spool: Spool, *, keep_damaged: boo
 
 class Recording:
     def __init__(self, file: BinaryIO, spool: Spool, *, keep_damaged: bool, raw: bool) -> None:
-        self._ingest = functools.partial(ingest_video, transcode=None, keep_damaged=keep_damaged, raw=raw)
+        self._ingest = functools.partial(
+            ingest_video, transcode=None, keep_damaged=keep_damaged, raw=raw, is_to_cut=True
+        )
         self._keep_damaged = keep_damaged
         self._survey = survey(file, spool.tick)
         self._scratch = spool.scratch()  # holds the whole video and the whole sound, once they are needed

@@ -57,7 +57,7 @@ class _PacketLog:
         if number == 0:
             self.decoder_options = options
         # Once packets bring parameter sets, each keyframe has to repeat them.
-        has_parameters = bitstream.changes_parameters(self._codec, [0], [data])
+        has_parameters = bitstream.changes_parameters(self._codec, 0, data)
         self._has_met_parameters |= has_parameters
         if (
             has_parameters != (packet.is_keyframe and self._has_met_parameters)

@@ -4,7 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 PEERS ?= .venv-bench
-BENCH := LD_LIBRARY_PATH=$(abspath $(PEERS))/ffmpeg/lib:$$LD_LIBRARY_PATH $(PEERS)/bin/python -m
+# torchcodec needs an FFmpeg, and the wheel of video_reader-rs does not find the libraries that it brings.
+PEER_LIBRARIES = $(abspath $(PEERS)/ffmpeg/lib):$(abspath $(wildcard $(PEERS)/lib/*/site-packages/video_reader_rs.libs))
+BENCH = LD_LIBRARY_PATH=$(PEER_LIBRARIES):$$LD_LIBRARY_PATH $(PEERS)/bin/python -m
 ARGS := --docs $(if $(MEDIA),--media "$(MEDIA)")
 
 CORE := lmdbvid/media/core/_core.abi3.so

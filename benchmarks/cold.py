@@ -79,7 +79,7 @@ def measure(name: str, transcode: bool, media: Path | None, scratch: Path) -> li
     (wall, reads, size), (whole_wall, whole_reads, _) = means.pop("ours"), means.pop("whole")
     best = min(means, key=lambda key: means[key][0])
     return [
-        f"{name}, {'transcoded' if transcode else 'lossless'}",
+        f"{name}, {'transcoded' if transcode else 'default'}",
         runs["count"] / len(requests),
         reads,
         f"{size * len(requests) / runs['span']:.2f}x",

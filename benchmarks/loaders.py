@@ -121,7 +121,7 @@ def share_outside_the_core(dataset: Any, batch: int, seconds: float = 3) -> str:
     """Of a helper's CPU time. It bounds the GIL's share from above, with collating and sending included."""
     if not core.BUILT:
         return "needs the core"
-    decode, clocks = core.native.decode, multiprocessing.Array("d", 2)  # in the core, and in all
+    decode, clocks = core.native.feed, multiprocessing.Array("d", 2)  # in the core, and in all
 
     def timed(*arguments: Any) -> Any:
         start = time.thread_time()
@@ -130,7 +130,7 @@ def share_outside_the_core(dataset: Any, batch: int, seconds: float = 3) -> str:
         return result
 
     with (
-        mock.patch.object(core.native, "decode", timed),
+        mock.patch.object(core.native, "feed", timed),
         ClipLoader(dataset, batch, workers=1, multiprocessing_context="fork") as loader,
     ):
         batches = itertools.chain.from_iterable(itertools.repeat(loader))
@@ -154,7 +154,7 @@ def main() -> None:
         r = measure(name, transcoded, batch, batches, options.media, options.rounds)
         workload = WORKLOADS[name]
         dataset = repeated(workload.dataset(workload.pack(options.media, transcode=transcoded)), 1000)
-        columns[f"{name}, {'transcoded' if transcoded else 'lossless'}, batch {batch}"] = {
+        columns[f"{name}, {'transcoded' if transcoded else 'default'}, batch {batch}"] = {
             "ClipLoader, 1 worker (clips/s)": r["one"],
             "ClipLoader, 2 workers": r["two"],
             "stock DataLoader, 2 workers": r["stock"],

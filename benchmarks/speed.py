@@ -14,12 +14,11 @@ import torch
 
 from benchmarks.support import races, speed_report
 from benchmarks.support.common import WORK, parser, publish_measured
-from benchmarks.support.contenders import DECODER, OURS, Contender, DecoderAlone, audition, take_turns
-from benchmarks.support.quality import price, resize_psnr
-from benchmarks.support.speed_report import Result
+from benchmarks.support.contenders import OURS, Contender, audition, take_turns
+from benchmarks.support.quality import price, resize_psnr, size_over
+from benchmarks.support.speed_report import Result, Times
 from benchmarks.support.workloads import WORKLOADS, Workload, unpacked
 from lmdbvid import Store
-from lmdbvid.media import core
 
 
 class Rules(NamedTuple):
@@ -28,25 +27,28 @@ class Rules(NamedTuple):
     timed: int  # further requests
     turn: int = 1  # short requests go several at a time, or each contender would run on another's caches
     usual_peer: str | None = None
-    encodings: tuple[str, ...] = ("lossless", "transcoded")
+    encodings: tuple[str, ...] = ("default", "transcoded", "lossless")
     resize_checked: int = 0  # requests that are compared with exact=True
 
 
-RULES = {
-    "dense": Rules(races.clips, 12, 36, encodings=("lossless", "transcoded", "mpeg2"), resize_checked=12),
-    "sparse": Rules(races.clips, 2, 14, resize_checked=7),
-    "long": Rules(races.clips, 2, 14),
-    "sweep": Rules(races.sweeps, 2, 12, usual_peer="torchcodec"),
-    "timestep-128x128": Rules(races.timesteps, 40, 400, 20, "torchcodec"),
-    "timestep-640x480": Rules(races.timesteps, 8, 120, 5, "torchcodec"),
-    "image": Rules(races.clips, 44, 880, 44, "torchvision"),
-}
-WARM_UP = 4  # untimed requests: a thread takes its first reads for a sweep, and has its buffers to allocate
 ENCODINGS = {
-    "lossless": {"transcode": False},
+    "default": {"transcode": False},
     "transcoded": {"transcode": True},
     "mpeg2": {"transcode": True, "codec": "mpeg2"},
+    "lossless": {"transcode": True, "codec": "lossless"},
 }
+RULES = {
+    "dense": Rules(races.clips, 12, 48, encodings=tuple(ENCODINGS), resize_checked=12),
+    "sparse": Rules(races.clips, 2, 21, resize_checked=7),
+    "long": Rules(races.clips, 2, 21),
+    "sweep": Rules(races.sweeps, 2, 36, usual_peer="torchcodec", encodings=("default", "transcoded")),
+    "timestep-128x128": Rules(races.timesteps, 40, 1200, 20, "torchcodec"),
+    "timestep-640x480": Rules(races.timesteps, 8, 240, 5, "torchcodec"),
+    "image": Rules(races.clips, 44, 1320, 44, encodings=("default", "transcoded")),
+    "patch": Rules(races.clips, 7, 126, 7, encodings=("default", "lossless")),
+}
+ROUNDS = 3  # the timed requests are split into so many, each of which goes round all files
+WARM_UP = 4  # untimed requests: a thread takes its first reads for a sweep, and has its buffers to allocate
 
 
 def packs(name: str, options: argparse.Namespace) -> dict[str, Store]:
@@ -54,44 +56,47 @@ def packs(name: str, options: argparse.Namespace) -> dict[str, Store]:
     return {encoding: WORKLOADS[name].pack(options.media, **ENCODINGS[encoding]) for encoding in encodings}
 
 
-def measure(name: str, stores: dict[str, Store], options: argparse.Namespace) -> dict[str, dict[str, float]]:
-    """CPU ms per sample, by encoding and contender. No contender gets a request twice."""
+def measure(name: str, stores: dict[str, Store], options: argparse.Namespace) -> Times:
+    """No contender gets a request twice."""
     workload, rules = WORKLOADS[name], RULES[name]
     checked = max(2, math.ceil(rules.checked * min(1, options.scale)))
-    first = checked + WARM_UP
-    numbers = range(first, first + math.ceil(rules.timed * options.scale))
+    first, per_round = checked + WARM_UP, math.ceil(rules.timed * options.scale / ROUNDS)
+    stop = first + ROUNDS * per_round
     contenders: dict[tuple[str, str], Contender] = {}
     for encoding, store in stores.items():
-        files = workload.files(options.media) if encoding == "lossless" else unpacked(store)
-        race = rules.race(workload, store, files, numbers.stop)
+        files = unpacked(store) if encoding == "transcoded" else workload.files(options.media)
+        race = rules.race(workload, store, files, stop)
         entries = {(OURS, ""): race.ours}
-        for (peer, setting), serve in race.peers.items():
-            if encoding != "mpeg2" and (not options.peers or peer in options.peers):
+        for (peer, setting), serve in race.peers.items() if encoding in ("default", "transcoded") else ():
+            if not options.peers or peer in options.peers:
                 entries[peer, setting] = Contender(serve)
-        checks = [race.checker(number) for number in range(checked)]
-        entered = audition(entries, checks)
-        if core.BUILT:
-            entered[DECODER] = DecoderAlone(race.in_this_thread)
-        for who in entered.keys() & {OURS, DECODER}:
-            entered[who].seconds(range(checked, first))
+        entered = audition(entries, [race.checker(number) for number in range(checked)])
+        entered[OURS].seconds(range(checked, first))
         contenders |= {(encoding, who): contender for who, contender in entered.items()}
-    times: dict[str, dict[str, float]] = {encoding: {} for encoding in stores}
-    for (encoding, who), seconds in take_turns(contenders, numbers, rules.turn).items():
-        times[encoding][who] = 1000 * seconds / sum(map(race.samples, numbers))
-        contenders[encoding, who].close()
+    times: Times = {encoding: {} for encoding in stores}
+    for start in range(first, stop, per_round):
+        numbers = range(start, start + per_round)
+        for (encoding, who), seconds in take_turns(contenders, numbers, rules.turn).items():
+            times[encoding].setdefault(who, []).append(1000 * seconds / sum(map(race.samples, numbers)))
+    for contender in contenders.values():
+        contender.close()
     return times
 
 
 def run(name: str, options: argparse.Namespace) -> Result:
     workload, stores, start = WORKLOADS[name], packs(name, options), time.monotonic()
-    sources = workload.files(options.media)
-    prices = {encoding: price(sources, store) for encoding, store in stores.items() if encoding != "lossless"}
+    sources, prices = workload.files(options.media), {}
+    for encoding, store in stores.items():
+        if encoding == "lossless":
+            prices[encoding] = f"{size_over(sources, store):.3g}x the bytes"
+        elif encoding != "default":
+            prices[encoding] = "{:.1f} dB, {:.2f}x the bytes".format(*price(sources, store))
     if options.packs_only:
         return Result({}, prices, {})
     times, resizing = measure(name, stores, options), {}
     count = math.ceil(RULES[name].resize_checked * options.scale)
     for encoding, store in stores.items():
-        if count and encoding != "mpeg2":
+        if count and encoding in ("default", "transcoded"):
             resizing[encoding] = resize_psnr(store, [workload.request(store, n) for n in range(count)])
     print(f"{name} took {time.monotonic() - start:.0f} s.", flush=True)
     return Result(times, prices, resizing)
@@ -128,6 +133,7 @@ def main() -> None:
     rows = speed_report.rows(results, {name: rules.usual_peer for name, rules in RULES.items()})
     tables = (
         speed_report.ratios(rows),
+        speed_report.storages(results, rows),
         speed_report.milliseconds(results),
         speed_report.resize_quality(results),
     )

@@ -11,13 +11,11 @@ import psutil
 
 from lmdbvid import ClipLoader, LMDBVideoDataset
 from lmdbvid.compat import batched
-from lmdbvid.media import core
-from lmdbvid.media.decode import images, jpeg, parking
+from lmdbvid.media.decode import parking
 
 K = TypeVar("K")
 
 OURS = "lmdbvid"
-DECODER = "our decoder alone"
 SWEEP_BATCH = 8
 
 
@@ -47,36 +45,6 @@ class Ours(Contender):
     def seconds(self, numbers: Sequence[int]) -> float:
         with mock.patch.object(parking, "of_this_thread", lambda: self._parking):
             return super().seconds(numbers)
-
-
-class DecoderAlone(Ours):
-    """Our own reading, of which only the calls to the decoder are timed, and those paint nothing.
-
-    So the decoder gets the very packets that it otherwise gets, and is opened and flushed as often.
-    """
-
-    def seconds(self, numbers: Sequence[int]) -> float:
-        decode, self._seconds = self._timed(core.native.decode), 0.0
-
-        def without_painters(decoder: Any, feeds: Any, painters: Any, *rest: Any) -> Any:
-            return decode(decoder, feeds, [], *rest)
-
-        with (
-            mock.patch.object(core.native, "decode", without_painters),
-            mock.patch.object(jpeg, "decode_band", self._timed(jpeg.decode_band)),
-            mock.patch.object(images, "decode", self._timed(images.decode)),
-        ):
-            super().seconds(numbers)
-        return self._seconds
-
-    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def timed(*arguments: Any, **keywords: Any) -> Any:
-            start = time.process_time()
-            result = function(*arguments, **keywords)
-            self._seconds += time.process_time() - start
-            return result
-
-        return timed
 
 
 class LoaderSweep(Contender):

@@ -43,6 +43,13 @@ def spdl_in_order(path: str, first: Request) -> Reader:
     return lambda request: spdl.io.to_numpy(spdl.io.convert_frames(frames[request.indices]))
 
 
+def video_reader_in_order(path: str, first: Request) -> Reader:
+    from video_reader import PyVideoReader
+
+    frames = PyVideoReader(path, threads=1)  # it is an iterator
+    return lambda request: peers.finish((next(frames) for _ in request.indices), request)
+
+
 def _installed(openers: dict[tuple[str, str], Opener]) -> dict[tuple[str, str], Opener]:
     return {key: opener for key, opener in openers.items() if peers.installed(peers.MODULES[key[0]])}
 
@@ -56,6 +63,7 @@ def sweep_peers() -> dict[tuple[str, str], Opener]:
             ("decord", "OpenCV"): peers.open_decord,
             ("SPDL", "whole file"): spdl_in_order,
             ("PyAV", "OpenCV"): pyav,
+            ("video_reader-rs", "whole file"): video_reader_in_order,
         }
     )
 
@@ -68,5 +76,6 @@ def timestep_peers() -> dict[tuple[str, str], Opener]:
             ("decord", "plain"): peers.open_decord,
             ("SPDL", "sampling"): spdl_at_random,
             ("PyAV", "plain"): pyav,
+            ("video_reader-rs", "seeking"): partial(peers.open_video_reader, with_fallback=False),
         }
     )

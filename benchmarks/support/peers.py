@@ -24,7 +24,13 @@ from PIL import Image
 from .workloads import Request
 
 Peer = Callable[[Any, Request], Any]  # of a path or a file object; gives (T, H, W, 3) uint8
-MODULES = {"torchcodec": "torchcodec", "decord": "decord", "SPDL": "spdl", "PyAV": "av"}
+MODULES = {
+    "torchcodec": "torchcodec",
+    "decord": "decord",
+    "SPDL": "spdl",
+    "PyAV": "av",
+    "video_reader-rs": "video_reader",
+}
 
 
 def installed(module: str) -> bool:
@@ -146,6 +152,21 @@ def decord(source: Any, request: Request, *, scale: bool = False) -> Any:
     return open_decord(source, request, scale=scale)(request)
 
 
+def open_video_reader(
+    source: Any, first: Request, *, scale: bool = False, with_fallback: bool | None = None
+) -> Callable[[Request], Any]:
+    """`with_fallback` decodes from the start instead of seeking. By default, it chooses."""
+    from video_reader import PyVideoReader
+
+    height, width = first.size if scale and first.whole else (None, None)
+    reader = PyVideoReader(source, threads=1, target_height=height, target_width=width)
+    return lambda request: _finish_if_needed(reader.get_batch(request.indices, with_fallback), request)
+
+
+def video_reader(source: Any, request: Request, **options: Any) -> Any:
+    return open_video_reader(source, request, **options)(request)
+
+
 def spdl_filters(request: Request) -> str:
     top, left, height, width = request.box
     rows, columns = request.size
@@ -179,6 +200,9 @@ def video_peers() -> dict[tuple[str, str], Peer]:
         ("SPDL", "window"): partial(spdl, window=True),
         ("PyAV", "OpenCV"): pyav,
         ("PyAV", "scaling"): partial(pyav, scale=True),
+        ("video_reader-rs", "OpenCV"): video_reader,
+        ("video_reader-rs", "seeking"): partial(video_reader, with_fallback=False),
+        ("video_reader-rs", "scaling"): partial(video_reader, scale=True),
     }
     return {key: peer for key, peer in peers.items() if installed(MODULES[key[0]])}
 
@@ -231,3 +255,27 @@ def image_peers(files: list[Path], scratch: Path) -> dict[tuple[str, str], Peer]
         ("simplejpeg, OpenCV", "fast"): ("simplejpeg", simplejpeg),
     }
     return {name: peer for name, (module, peer) in peers.items() if installed(module)}
+
+
+class OpenCVOverLMDB:
+    """BasicSR's layout: each frame's PNG is a value. Only the patch is turned from BGR to RGB."""
+
+    def __init__(self, folders: list[Path], path: Path) -> None:
+        self._env = lmdb.open(str(path), map_size=1 << 36, lock=False, readahead=False)
+        with self._env.begin(write=True) as txn:
+            for folder in folders:
+                for number, file in enumerate(sorted(folder.iterdir())):
+                    txn.put(f"{folder}/{number}".encode(), file.read_bytes())
+
+    def __call__(self, source: str, request: Request) -> Any:
+        top, left, height, width = request.box
+        with self._env.begin(buffers=True) as txn:
+            for index, out in zip(request.indices, request.out, strict=True):
+                file = np.frombuffer(txn.get(f"{source}/{index}".encode()), np.uint8)
+                frame = cv2.imdecode(file, cv2.IMREAD_COLOR)
+                cv2.cvtColor(frame[top : top + height, left : left + width], cv2.COLOR_BGR2RGB, dst=out)
+        return request.out
+
+
+def frame_peers(folders: list[Path], scratch: Path) -> dict[tuple[str, str], Peer]:
+    return {("OpenCV, LMDB", "plain"): OpenCVOverLMDB(folders, scratch)} if OPENCV else {}

@@ -69,16 +69,27 @@ def _lumas(path: Path, shape: tuple[int, int]) -> Iterator[Any]:
             yield np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
+def source_bytes(source: Path) -> int:
+    """Without sound."""
+    if source.is_dir():
+        return sum(file.stat().st_size for file in source.iterdir())
+    with av.open(str(source)) as container:
+        return sum(packet.size for packet in container.demux(video=0))
+
+
+def size_over(sources: list[Path], store: Store) -> float:
+    return store.info()["bytes"] / sum(map(source_bytes, sources))
+
+
 def price(sources: list[Path], store: Store) -> Price:
     """Of a transcoded pack. It is kept beside the pack, since it takes a decode of everything."""
     path = store.path.parent / "price.json"
     if not path.exists():
-        scores, source_bytes = [], 0
+        scores = []
         for source, copy in zip(sources, unpacked(store), strict=True):
-            with av.open(str(source)) as a, av.open(str(copy)) as b:
-                source_bytes += sum(packet.size for packet in a.demux(video=0))
-                shape = (b.streams.video[0].width, b.streams.video[0].height)
+            with av.open(str(copy)) as container:
+                shape = (container.streams.video[0].width, container.streams.video[0].height)
             pairs = zip(_lumas(source, shape), _lumas(copy, shape), strict=True)
             scores.append(np.mean([min(60, psnr(x, y)) for x, y in pairs]))
-        path.write_text(json.dumps(Price(float(np.mean(scores)), store.info()["bytes"] / source_bytes)))
+        path.write_text(json.dumps(Price(float(np.mean(scores)), size_over(sources, store))))
     return Price(*json.loads(path.read_text()))

@@ -23,7 +23,6 @@ class Race(NamedTuple):
     """On one pack, and on loose files with the same bitstreams."""
 
     ours: Contender
-    in_this_thread: Callable[[int], Any]  # the same reads as `ours`
     peers: dict[tuple[str, str], Callable[[int], Any]]  # by (name, setting)
     checker: Callable[[int], Callable[[Any], bool]]
     samples: Callable[[int], int] = lambda number: 1  # in a request
@@ -40,9 +39,9 @@ def clips(workload: Workload, store: Store, files: list[Path], count: int) -> Ra
     out = np.zeros((len(first.indices), *first.size, 3), np.uint8)
     requests = [workload.request(store, number)._replace(out=out) for number in range(count)]
     paths = [str(files[request.item]) for request in requests]
-    if workload.takes is None:
+    if workload.takes is None or files[0].is_dir():
         with tempfile.TemporaryDirectory() as scratch:  # an open LMDB outlives its name
-            others = peers.image_peers(files, Path(scratch))
+            others = (peers.frame_peers if files[0].is_dir() else peers.image_peers)(files, Path(scratch))
     else:
         # Unless the box is the whole frame, "scaling" is the same as the peer's other setting.
         others = {
@@ -57,7 +56,6 @@ def clips(workload: Workload, store: Store, files: list[Path], count: int) -> Ra
 
     return Race(
         Ours(ours),
-        ours,
         {key: functools.partial(theirs, peer) for key, peer in others.items()},
         lambda number: checker(store[requests[number].item], requests[number]),
     )
@@ -73,11 +71,6 @@ def sweeps(workload: Workload, store: Store, files: list[Path], count: int) -> R
 
     def request(item: int, start: int, frames: int) -> Request:
         return Request(item, list(range(start, start + frames)), crops[item].box, crops[item].size, False)
-
-    def plain_loop(number: int) -> None:
-        item = number % len(counts)
-        for index in range(sum(counts[:item]), sum(counts[: item + 1])):
-            dataset[index]
 
     def theirs(opener: open_peers.Opener, number: int) -> Any:
         """Each frame is decoded and resized once. A window's first part is copied from the window before."""
@@ -99,7 +92,6 @@ def sweeps(workload: Workload, store: Store, files: list[Path], count: int) -> R
 
     return Race(
         LoaderSweep(dataset, counts),
-        plain_loop,
         {key: functools.partial(theirs, opener) for key, opener in open_peers.sweep_peers().items()},
         last_window_checker,
         lambda number: counts[number % len(counts)],
@@ -141,4 +133,4 @@ def timesteps(workload: Workload, store: Store, files: list[Path], count: int) -
         return lambda sample: all(is_right(sample[name]) for name, is_right in checks.items())
 
     others = {key: functools.partial(theirs, opener) for key, opener in open_peers.timestep_peers().items()}
-    return Race(Ours(ours), ours, others, sample_checker)
+    return Race(Ours(ours), others, sample_checker)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import statistics
 from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
@@ -9,102 +11,99 @@ from lmdbvid.media.decode import compiled
 from tools.support.report import table
 
 from . import common
-from .contenders import DECODER, OURS
+from .contenders import OURS
 
 LOSING = "#c8553d"
+STORAGES = {"transcoded": "`--transcode`", "mpeg2": "`--codec mpeg2`", "lossless": "`--codec lossless`"}
+
+Times = dict[str, dict[str, list[float]]]  # CPU ms per sample in each round, by encoding and contender
 
 
 class Result(NamedTuple):
-    times: dict[str, dict[str, float]]  # CPU ms per sample, by encoding and contender
-    prices: dict[str, tuple[float, float]]  # each Price, by encoding
+    times: Times
+    prices: dict[str, str]  # by encoding
     resize_psnr: dict[str, float]  # by encoding
 
 
 class Ratio(NamedTuple):
     value: float
+    by_round: list[float]
     peer: str
 
     def __str__(self) -> str:
-        return f"{self.value:.1f}x" if self.value >= 10 else f"{self.value:.2f}x"
+        return f"{self.value:#.3g}x ({min(self.by_round):#.3g} to {max(self.by_round):#.3g})"
 
 
 class Row(NamedTuple):
     """A workload, against one peer or against the fastest."""
 
     name: str
+    peer: str | None
     over: str
-    lossless: Ratio | None
+    default: Ratio | None
     same_bitstream: Ratio | None
-    against_source: Ratio | None
-    price: str
+    lossless: Ratio | None
 
 
 def _ratio(result: Result, ours: str, theirs: str, peer: str | None) -> Ratio | None:
     """Our speed on one encoding, over that of `peer` on another. Without a `peer`, over the fastest."""
     times = result.times.get(theirs, {})
-    names = [name for name in times if name not in (OURS, DECODER) and peer in (None, name)]
+    names = [name for name in times if name != OURS and peer in (None, name)]
     if not names or ours not in result.times:
         return None
-    fastest = min(names, key=times.__getitem__)
-    return Ratio(times[fastest] / result.times[ours][OURS], fastest)
-
-
-def _price(result: Result, encoding: str) -> str:
-    return (
-        "{:.1f} dB, {:.2f}x the bytes".format(*result.prices[encoding]) if encoding in result.prices else "-"
-    )
+    fastest, own = min(names, key=lambda name: sum(times[name])), result.times[ours][OURS]
+    return Ratio(sum(times[fastest]) / sum(own), list(map(operator.truediv, times[fastest], own)), fastest)
 
 
 def _row(name: str, result: Result, peer: str | None) -> Row:
-    pairs = [("lossless", "lossless"), ("transcoded", "transcoded"), ("transcoded", "lossless")]
+    pairs = [("default", "default"), ("transcoded", "transcoded"), ("lossless", "default")]
     ratios = [_ratio(result, ours, theirs, peer) for ours, theirs in pairs]
     fastest = " or ".join(dict.fromkeys(ratio.peer for ratio in ratios if ratio))
-    return Row(name, peer or f"the fastest: {fastest}", *ratios, _price(result, "transcoded"))
+    return Row(name, peer, peer or f"the fastest: {fastest}", *ratios)
 
 
 def rows(results: dict[str, Result], usual_peers: dict[str, str | None]) -> list[Row]:
     """Each workload over the peer that people use for it, if it has one, and over the fastest of all."""
     found = []
     for name, result in results.items():
-        over_fastest = _row(name, result, None)
-        over_usual = _row(name, result, usual_peers[name])
-        if over_usual.lossless and usual_peers[name]:
+        over_usual, over_fastest = _row(name, result, usual_peers[name]), _row(name, result, None)
+        if over_usual.default and usual_peers[name]:
             found.append(over_usual)
-        if not found or found[-1][2:] != over_fastest[2:]:
+        if not found or found[-1][3:] != over_fastest[3:]:
             found.append(over_fastest)
-        if ratio := _ratio(result, "mpeg2", "lossless", None):
-            over = f"the fastest: {ratio.peer}"
-            found.append(Row(f"{name}, mpeg2", over, None, None, ratio, _price(result, "mpeg2")))
     return found
 
 
 def ratios(found: list[Row]) -> str:
-    head = ["workload", "over", "lossless", "transcoded, same bitstream", "transcoded, against the source"]
-    return table([*head, "price of transcoding"], [[cell or "-" for cell in row] for row in found])
+    head = ["workload", "over", "default pack", "transcoded, same bitstream", STORAGES["lossless"]]
+    return table(head, [[row.name, *(cell or "-" for cell in row[2:])] for row in found])
+
+
+def storages(results: dict[str, Result], found: list[Row]) -> str:
+    """Each way to store a workload, over the peer of its first row on the source files."""
+    peers = {row.name: row.peer for row in reversed(found)}
+    lines = [
+        [name, STORAGES[encoding], _ratio(result, encoding, "default", peers[name]) or "-", price]
+        for name, result in results.items()
+        for encoding, price in result.prices.items()
+    ]
+    return table(["workload", "packed with", "over the peer on the source files", "price"], lines)
 
 
 def milliseconds(results: dict[str, Result]) -> str:
     tables = []
-    for images in (False, True):
+    for of_pictures in (False, True):
         group = {
-            f"{name}, {encoding}": times
+            f"{name}, {encoding}": {who: statistics.mean(rounds) for who, rounds in times.items()}
             for name, result in results.items()
             for encoding, times in result.times.items()
-            if (name == "image") == images
+            if (name in ("image", "patch")) == of_pictures
         }
-        names = dict.fromkeys(name for times in group.values() for name in times)
-        peers = [name for name in names if name not in (OURS, DECODER)]
-        lines = [
-            [name, times[OURS], _decoder_share(times), *(times.get(peer, "-") for peer in peers)]
-            for name, times in group.items()
-        ]
+        names = list(dict.fromkeys(name for times in group.values() for name in times))
+        lines = [[row, *(times.get(name, "-") for name in names)] for row, times in group.items()]
         if lines:
-            tables.append(table(["CPU ms per sample", OURS, "of which the decoder's", *peers], lines))
+            tables.append(table(["CPU ms per sample", *names], lines))
     return "\n\n".join(tables)
-
-
-def _decoder_share(times: dict[str, float]) -> str:
-    return f"{times[DECODER] / times[OURS]:.0%}" if times.get(DECODER) else "-"
 
 
 def resize_quality(results: dict[str, Result]) -> str:
@@ -118,7 +117,8 @@ def resize_quality(results: dict[str, Result]) -> str:
 
 def versions() -> str:
     found = []
-    for name in ("av", "torchcodec", "decord", "spdl", "pillow", "torchvision", "simplejpeg"):
+    video = ("av", "torchcodec", "decord", "spdl", "video_reader-rs")
+    for name in (*video, "pillow", "torchvision", "simplejpeg", "opencv-python-headless"):
         try:
             found.append(f"{name} {version(name)}")
         except PackageNotFoundError:
@@ -129,26 +129,19 @@ def versions() -> str:
 def chart(found: list[Row], write: bool) -> None:
     """A panel for each column of the table. A ratio below 1 has a colour of its own."""
     panels = {
-        "lossless": "Lossless:\nthe same files as the peer",
-        "same_bitstream": "Transcoded:\nthe same files as the peer",
-        "against_source": "Transcoded, with the peer on the source files\n(the price: quality and bytes)",
+        "default": "A default pack:\nthe same files as the peer",
+        "same_bitstream": "--transcode:\nthe same files as the peer",
+        "lossless": "--codec lossless:\nthe same pixels, in more bytes",
     }
-    drawing, axes = common.figure(1, 3, (12, 1.1 + 0.36 * len(found)), sharey=True, width_ratios=[1, 1, 1.7])
+    drawing, axes = common.figure(1, 3, (12, 1.1 + 0.36 * len(found)), sharey=True)
     for axis, (column, title) in zip(axes, panels.items(), strict=True):
-        priced = column == "against_source"
-        shown = [(place, row, ratio) for place, row in enumerate(found) if (ratio := getattr(row, column))]
-        for place, row, ratio in shown:
-            bar = axis.barh(place, ratio.value, 0.7, color=common.OURS if ratio.value >= 1 else LOSING)
-            label = f"{ratio}  ({row.price})" if priced else str(ratio)
-            axis.bar_label(bar, [label], padding=3, bbox={"color": "white", "pad": 0.5})
-        longest = max([1, *(ratio.value for _, _, ratio in shown)])
-        if priced:
-            axis.set(xscale="log", xlim=(0.5, 0.5 * (2 * longest) ** 1.9))
-            axis.minorticks_off()
-        else:
-            axis.set(xlim=(0, 1.25 * longest))
+        shown = [(place, ratio.value) for place, row in enumerate(found) if (ratio := getattr(row, column))]
+        for place, value in shown:
+            bar = axis.barh(place, value, 0.7, color=common.OURS if value >= 1 else LOSING)
+            axis.bar_label(bar, [f"{value:#.3g}x"], padding=3, bbox={"color": "white", "pad": 0.5})
+        axis.set(xlim=(0, 1.25 * max([1, *(value for _, value in shown)])))
         axis.axvline(1, color=common.THEIRS, linewidth=1, zorder=0)
-        axis.set_xticks([1], ["the peer" + ", on a log scale" * priced])
+        axis.set_xticks([1], ["the peer"])
         axis.set_title(title, loc="left", fontsize=9)
     axes[0].set_yticks(range(len(found)), [f"{row.name}, over {row.over.split(':')[0]}" for row in found])
     axes[0].invert_yaxis()

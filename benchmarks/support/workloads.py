@@ -22,6 +22,7 @@ from lmdbvid import (
     Clip,
     Item,
     LMDBVideoDataset,
+    RandomCrop,
     RandomResizedCrop,
     Resize,
     Segments,
@@ -39,7 +40,7 @@ from .common import ROOT, WORK
 
 MOST_FILES = 40
 CAMERAS, ARRAY = ("top", "wrist"), "action"
-EPISODE_FRAMES = 100
+EPISODE_FRAMES, FOLDER_FRAMES = 100, 20
 _LEROBOT_OPTIONS = {"g": "2", "crf": "30", "preset": "12"}
 
 
@@ -84,10 +85,11 @@ class Workload:
     def pack(self, media: Path | None, *, transcode: bool, **options: Any) -> Store:
         """Made once for these files, these options, and the code that decides a pack's bytes."""
         files = self.files(media)
-        options |= {"transcode": transcode, "short_side": self.short_side if transcode else None}
+        is_shrunk = transcode and options.get("codec") != "lossless"
+        options |= {"transcode": transcode, "short_side": self.short_side if is_shrunk else None}
         code = [path.read_bytes() for path in sorted((ROOT / "lmdbvid" / "media" / "ingest").rglob("*.py"))]
         stamp = _stamp(files, code, sorted(options.items()))
-        path = WORK / f"{self.name}-{'transcoded' if transcode else 'lossless'}-{stamp}" / "pack.lmdb"
+        path = WORK / f"{self.name}-{'transcoded' if transcode else 'default'}-{stamp}" / "pack.lmdb"
         if not (path / "data.mdb").exists():
             # Without sound, since sizes are compared with the source's video alone.
             pack(self.items(files), path, audio=False, strict=True, **options)
@@ -101,7 +103,7 @@ class Workload:
         rng, video = np.random.default_rng(number), store[number % len(store)]
         indices, crop = np.asarray(self.frames(video, rng)).tolist(), self.crop(video, rng)
         return Request(
-            video.index, indices, crop.box, crop.size, crop.box == (0, 0, video.height, video.width)
+            video.index, indices, crop.box, crop.shape, crop.box == (0, 0, video.height, video.width)
         )
 
 
@@ -141,6 +143,27 @@ class Episodes(Workload):
 
     def dataset(self, store: Store) -> LMDBVideoDataset:
         return LMDBVideoDataset(store, frames=self.frames, streams=CAMERAS, fields=[ARRAY], layout="THWC")
+
+
+class FrameFolders(Workload):
+    """As restoration datasets come: a folder of PNGs for each clip, at BasicSR's compression level of 1."""
+
+    def files(self, media: Path | None) -> list[Path]:
+        sources = super().files(media)
+        root = WORK / f"{self.name}-png-{_stamp(sources, FOLDER_FRAMES)}"
+        folders = [root / str(n) for n in range(len(sources))]
+        for source, folder in zip(sources, folders, strict=True):
+            if not folder.exists():
+                partial = folder.with_suffix(f".{os.getpid()}")
+                partial.mkdir(parents=True)
+                with av.open(str(source)) as container:
+                    for n, frame in enumerate(itertools.islice(container.decode(video=0), FOLDER_FRAMES)):
+                        frame.to_image().save(partial / f"{n:08}.png", compress_level=1)
+                partial.rename(folder)
+        return folders
+
+    def items(self, files: list[Path]) -> list[Item]:
+        return [Item(folder.name, sorted(folder.iterdir())) for folder in files]
 
 
 def _stamp(files: list[Path], *more: object) -> str:
@@ -200,4 +223,5 @@ WORKLOADS = {
     "timestep-128x128": Episodes("timestep-128x128", _fills_an_episode, _STEPS, None, None, (128, 128)),
     "timestep-640x480": Episodes("timestep-640x480", _fills_an_episode, _STEPS, None, None, (480, 640)),
     "image": Workload("image", None, Clip(1), RandomResizedCrop(224), 256),
+    "patch": FrameFolders("patch", _is_720p, Clip(5), RandomCrop(256), None),
 }

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lmdbvid.media.decode.feed import Decoder, Start
 
 from lmdbvid import DamagedPackError, InputError, Item, Store, pack
 from lmdbvid.media.decode import compiled, cursor, parking, plain
 from lmdbvid.media.decode.canvas import Canvas
-from lmdbvid.media.decode.feed import Decoder, Start
 from tools.support.media import encode, image_bytes, pack_one, plain_decode
 
 X265 = "log-level=none:pools=none:frame-threads=1:keyint=30:min-keyint=30:scenecut=0:"

@@ -7,13 +7,13 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from lmdbvid.media.decode.feed import Start
 
 from lmdbvid import Item, Store, pack, unpack, verify
 from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode import parking
 from lmdbvid.media.decode.compiled import CompiledDecoder
 from lmdbvid.media.decode.decoder import make_packet, open_decoder
-from lmdbvid.media.decode.feed import Start
 from lmdbvid.media.ingest import transcode
 from lmdbvid.media.ingest.proof import wrong_frames
 from lmdbvid.media.ingest.timeline import steady_timeline

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import av
 import numpy as np
 import pytest
+from lmdbvid.media.decode.feed import Feed, Start
 
 from lmdbvid.media.core import native
 from lmdbvid.media.decode import compiled
-from lmdbvid.media.decode.feed import Feed, Start
 from lmdbvid.media.pixels.painter import layout_of, paint
 from tools.support.media import encode
 

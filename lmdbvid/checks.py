@@ -56,7 +56,7 @@ def optional(check: Callable[[str, Any], object], **values: Any) -> None:
             check(name, value)
 
 
-def position(index: SupportsIndex, count: int, what: str) -> int:
+def position(index: SupportsIndex, count: int, what: object) -> int:
     """An index into `count` things, counted from the end if it is negative."""
     index = int(operator.index(index))
     if not -count <= index < count:

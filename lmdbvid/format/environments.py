@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import cast
 
 import lmdb
 
@@ -106,6 +107,9 @@ class LazyEnvironment:
             return self._current().get(key, start, stop)
 
     def descriptor(self) -> Descriptor:
+        """If the file was written over, what is read through it fails its checksum, and `get` says why."""
+        if descriptor := getattr(self._environment, "descriptor", None):
+            return cast(Descriptor, descriptor)
         with _lock:
             return self._current().descriptor
 

@@ -168,7 +168,7 @@ class Payload:
         """One range. Nearly all lie within a chunk, and those need none of the above."""
         chunk, start = divmod(position, CHUNK_BYTES)
         if self._offsets_hold and 0 < size <= CHUNK_BYTES - start:
-            return self._source.read(*self._in_file(_Piece(chunk, start, size)))
+            return self._source.read(self._file_offset(chunk) + start, size)
         return next(self.read_ranges([(position, size)]))
 
     def hold(self, ranges: Iterable[ByteRange]) -> object:
@@ -210,11 +210,14 @@ class Payload:
         return ChunkPlace(*self._catalogue.value(EntryKind.PLACE, chunk))
 
     def _in_file(self, piece: _Piece) -> ByteRange:
-        chunk, file_offset = self._last_place
-        if chunk != piece.chunk:
-            file_offset = self._place(piece.chunk).file_offset
-            self._last_place = (piece.chunk, file_offset)
-        return file_offset + piece.start, piece.size
+        return self._file_offset(piece.chunk) + piece.start, piece.size
+
+    def _file_offset(self, chunk: int) -> int:
+        last_chunk, file_offset = self._last_place
+        if last_chunk != chunk:
+            file_offset = self._place(chunk).file_offset
+            self._last_place = (chunk, file_offset)
+        return file_offset
 
     def _through_catalogue(self, piece: _Piece) -> bytes:
         name = key(EntryKind.CHUNK, piece.chunk)
@@ -285,9 +288,8 @@ class StoredTable:
         """This row, and the rest of its page."""
         info = self.info
         page, place = divmod(row, info["page_rows"])
-        return np.frombuffer(self.file.catalogue.value(EntryKind.ROWS, info["number"], page), self.dtype)[
-            place:
-        ]
+        rows = self.file.catalogue.value(EntryKind.ROWS, info["number"], page)
+        return np.frombuffer(rows, self.dtype)[place:]
 
     def pages(self) -> Iterator[NDArray[np.void]]:
         return map(self.page_from, range(0, len(self), self.info["page_rows"]))
@@ -328,16 +330,16 @@ class StoredBlob(Blob):
 
     def __init__(self, table: StoredTable, number: int, row: np.void) -> None:
         self.table, self.number, self.row = table, number, row
-        self._position, self.size = int(row["position"]), int(row["size"])
-        self._body_size = self.size - int(row["record"])
+        location: tuple[int, ...] = row.item()
+        self._position, self.size, record_size, self._checksum = location[:4]
+        self._body_size = self.size - record_size
         self._held: object = None
 
     def record(self) -> Any:
         if self.table.name == "items":  # other tables' records are small, and are read with their neighbours
             start = 0 if self.size <= _SMALL_BLOB_BYTES else self._body_size
             self._held = self.table.file.payload.hold([(self._position + start, self.size - start)])
-        extent = (self._body_size, self.size - self._body_size, int(self.row["checksum"]))
-        return loads(self.read_one(extent))
+        return loads(self.read_one((self._body_size, self.size - self._body_size, self._checksum)))
 
     def hold(self, ranges: Iterable[ByteRange]) -> object:
         """As `ByteSource.hold`."""

@@ -26,7 +26,7 @@ TRACK_FEATURES = (
     "hash_prefix",
     "jpeg_index",
     "tiles",
-)  # listed if a track has that field
+)  # listed if a track has the field
 FEATURES = frozenset([*TRACK_FEATURES, COLUMNS, RAGGED, VERSIONS])  # the additions that this reader knows
 
 DATA_FILE = "data.mdb"
@@ -135,9 +135,15 @@ class Header(TypedDict):
     about: dict[str, Any]
 
 
+_KEY_PACKER = (
+    msgpack.Packer()
+)  # making one costs more than a look-up. Packing numbers never lets go of the GIL
+
+
 def key(kind: EntryKind, a: int = 0, b: int = 0) -> bytes:
     # Arrays of one length sort numerically, so LMDB keeps each kind together and in order.
-    return dumps((int(kind), a, b))
+    name: bytes = _KEY_PACKER.pack((int(kind), int(a), int(b)))
+    return name
 
 
 def name_hash(name: str) -> int:

@@ -46,10 +46,13 @@ class StoredItem:
         self.blob, self.number = blob, number
         self.record: ItemRecord = blob.record()
         self.key = self.record["key"]
+        self._readers: dict[str, TrackReader] = {}
 
     def track(self, stream: str) -> TrackReader:
-        identity = (self.blob.table.file.header["id"], self.blob.number, stream)
-        return TrackReader(self.record["streams"][stream], self.blob, identity)
+        if stream not in self._readers:
+            identity = (self.blob.table.file.catalogue.header["id"], self.blob.number, stream)
+            self._readers[stream] = TrackReader(self.record["streams"][stream], self.blob, identity)
+        return self._readers[stream]
 
     def tracks(self) -> dict[str, TrackReader]:
         return {stream: self.track(stream) for stream in self.record["streams"]}

@@ -25,9 +25,9 @@ def frame_numbers(key: str, num_frames: int, indices: Indices) -> Sequence[int]:
         return range(num_frames)
     if isinstance(indices, slice):
         return range(num_frames)[indices]
-    if isinstance(indices, Iterable) and not hasattr(indices, "__array__"):
+    if not hasattr(indices, "__array__") and isinstance(indices, Iterable):
         indices = list(indices)
-    array = np.atleast_1d(np.asarray(indices))
+    array = np.array(np.asarray(indices), ndmin=1)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise InputError(f"{key!r}: frame indices must be a flat list of integers, not {indices!r:.80}.")
     numbers = array.tolist()  # for a few frames, Python is quicker than numpy
@@ -66,4 +66,4 @@ def checked_spec(key: str, shape: tuple[int, int], spec: FrameSpec) -> FrameSpec
         )
     size = None if spec.size is None else checks.shape("size", spec.size)
     checks.choice("interpolation", spec.interpolation, INTERPOLATIONS)
-    return spec._replace(box=(top, left, height, width), size=size, flip=bool(spec.flip))
+    return type(spec)((top, left, height, width), size, bool(spec.flip), *spec[3:])

@@ -145,7 +145,7 @@ class Store(Videos):
 
     def __getitem__(self, which: SupportsIndex | str) -> Video:
         if not isinstance(which, str):
-            return video_at(self.row_table, checks.position(which, len(self), str(self.path)))
+            return video_at(self.row_table, checks.position(which, len(self), self.path))
         number = self._pack.find(which)
         if number is None:
             raise UnknownKeyError(

@@ -189,7 +189,7 @@ class StoredRow:
     def first_frame(self) -> int:
         return 0 if self.is_item else int(self.columns["first"])
 
-    @property
+    @cached_property
     def label(self) -> int:
         label = self._rows.updated_label(self.position)
         return int(self.columns["label"]) if label is None else label

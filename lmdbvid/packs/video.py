@@ -42,12 +42,16 @@ class Excerpt(NamedTuple):
     origin: Excerpt | None = None
 
 
+_WHOLE = Excerpt()
+
+
 class Video:
     """A video, or an image: a video of one frame. Sizes and crops are of the picture as it is displayed.
 
     Attributes:
         key: Its name in the pack. Empty for a row without media, which has no frames.
         label: Its class number, or -1.
+        num_frames, height, width: All are 0 for an audio file.
         first_frame, start_time: Where it begins in the whole video: 0 unless it is a row's span or a `cut`.
 
     `item`, `row`, `reader`, `class_name` and `matching_frames` are for the rest of lmdbvid, and may change
@@ -59,8 +63,10 @@ class Video:
         self._excerpt = excerpt = _excerpt_of(row) if excerpt is None else excerpt
         self.key, self.label, item = self.item.key, row.label, self.item
         stream = next(iter(item.record["streams"]), None) if excerpt.stream is None else excerpt.stream
-        self.reader = None if stream is None else item.track(stream)  # an audio file has none
+        self.reader = reader = None if stream is None else item.track(stream)  # an audio file has none
+        self.height, self.width = reader.shape if reader else (0, 0)
         self.first_frame = excerpt.frames.start if excerpt.frames else 0
+        self.num_frames = len(excerpt.frames) if excerpt.frames else reader.num_frames if reader else 0
         if excerpt.seconds:
             self.start_time = excerpt.seconds[0]
         elif self.reader and self.first_frame:
@@ -73,7 +79,8 @@ class Video:
 
     def _with(self, excerpt: Excerpt) -> Video:
         video = Video(self.row, excerpt)
-        vars(video).update(self._own_meta())
+        if "meta" in vars(self):
+            video.meta = self.meta
         return video
 
     def _own_meta(self) -> dict[str, Any]:
@@ -122,21 +129,6 @@ class Video:
             )
         frames = range(self.first_frame + int(start), self.first_frame + int(stop))
         return self._with(self._excerpt._replace(frames=frames, origin=None))
-
-    @property
-    def num_frames(self) -> int:
-        """0 for an audio file."""
-        if self._excerpt.frames:
-            return len(self._excerpt.frames)
-        return self.reader.num_frames if self.reader else 0
-
-    @property
-    def height(self) -> int:
-        return self.reader.track["height"] if self.reader else 0
-
-    @property
-    def width(self) -> int:
-        return self.reader.track["width"] if self.reader else 0
 
     @property
     def fps(self) -> float:
@@ -267,7 +259,7 @@ class Video:
         if reader_of(self).num_frames != next(iter(self.item.record["streams"].values()))["frames"]:
             counted = self.stream(self.streams[0])
             frames = self.matching_frames(frames, counted)
-        rows = self.item.array_rows(name, frames + counted.first_frame)
+        rows = self.item.array_rows(name, frames + counted.first_frame if counted.first_frame else frames)
         is_ragged = f"{RAGGED}:{name}" in self.row.table.pack.manifest["features"]
         return list(rows) if is_ragged else rows
 
@@ -379,22 +371,22 @@ def video_at(table: Table, row: int) -> Video:
 
 def _excerpt_of(row: StoredRow) -> Excerpt:
     if row.is_item or not row.item.key:
-        return Excerpt()
+        return _WHOLE
     num_frames = int(row.columns["num_frames"])
     if num_frames != row.item.blob.row["num_frames"]:
         return Excerpt(frames=range(row.first_frame, row.first_frame + num_frames))
-    return Excerpt() if num_frames else Excerpt(seconds=row.record.get("span"))
+    return _WHOLE if num_frames else Excerpt(seconds=row.record.get("span"))
 
 
 def reader_of(video: Video) -> TrackReader:
+    if video.reader:
+        return video.reader
     if not video.key:
         raise InputError(
             f"The row_id {video.row.row_id} has no media, and so no frames. Pass frames=0, or select the "
             'rows where "key IS NOT NULL".'
         )
-    if not video.reader:
-        raise MediaError(f"{video.key!r} is an audio file. Pass audio=Audio(...) to read those.")
-    return video.reader
+    raise MediaError(f"{video.key!r} is an audio file. Pass audio=Audio(...) to read those.")
 
 
 def raw_of(video: Video) -> Raw | None:

@@ -43,11 +43,13 @@ def new_writer(
 ) -> Writer:
     if "raw" in track:
         return NearestSampler(track, spec, spec_is_for)
-    return Converter(track, spec) if dtype == np.uint8 else DeepConverter(track, spec)
+    return Converter(track, spec) if np.dtype(dtype).itemsize == 1 else DeepConverter(track, spec)
 
 
 def writers_of(track: Track, outputs: Sequence[Output]) -> list[Writer]:
     """One for each output, and the same one for those of one look."""
+    if len(outputs) == 1:
+        return [new_writer(track, outputs[0].spec, outputs[0].pixels.dtype, outputs[0].spec_is_for)]
     by_look: dict[Hashable, Writer] = {}
     writers = []
     for output in outputs:

@@ -26,7 +26,7 @@ def decode_into(reader: TrackReader, outputs: Sequence[Output]) -> None:
     if not frames:
         return
     writers = writers_of(track, outputs)
-    if reader.num_frames == 1 and track["kind"] != "video":
+    if track["kind"] == "tiles" or (reader.num_frames == 1 and track["kind"] != "video"):  # nothing to keep
         _paint_one_by_one(reader, outputs, writers)
         return
     parked = parking.of_this_thread()

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from lmdbvid import checks
+from lmdbvid.compat import batched
 from lmdbvid.errors import InputError
 from lmdbvid.io.folder import Folder
 from lmdbvid.media import core
@@ -28,6 +29,8 @@ from .prefetch import SamplePrefetcher
 from .seeds import Draw, SampleSeeds
 
 T = TypeVar("T")
+
+MOST_TOGETHER = 32  # samples, each of which holds its item's record meanwhile
 
 
 class PackDataset(Dataset[T]):
@@ -94,9 +97,20 @@ class PackDataset(Dataset[T]):
         """Ask for the bytes that the sample will. `seeds` are None if they cannot be known yet."""
         raise NotImplementedError
 
-    def _begin_read(self, index: int) -> tuple[SampleContext, SampleSeeds | None]:
+    @property
+    def reads_together(self) -> bool:
+        """Whether `read_together` may be called."""
+        return False
+
+    def read_together(self, indices: Sequence[int], contexts: Sequence[SampleContext]) -> list[T]:
+        """The same as `fetch` for each in turn, but faster. They are at most MOST_TOGETHER."""
+        raise NotImplementedError
+
+    def _begin_read(
+        self, index: int, context: SampleContext | None
+    ) -> tuple[SampleContext, SampleSeeds | None]:
         """The seeds are None unless the index comes from one of our samplers or loaders."""
-        context = current.get() or stock.context_of_lone(index, self)
+        context = context or stock.context_of_lone(index, self)
         draw = index.loan.draw if isinstance(index, stock.SeededIndex) else context.draw
         if draw is None:
             return context, None
@@ -107,20 +121,27 @@ class PackDataset(Dataset[T]):
 
     def _seeds_from_torch(self, index: int, generator: torch.Generator | None = None) -> SampleSeeds:
         drawn = int(torch.randint(1 << 62, (), generator=generator))
-        return SampleSeeds([self.seed, int(index) % (1 << 64), drawn], from_sampler=False)
+        return SampleSeeds([self.seed, int(index) % (1 << 64), drawn])
 
     def _read_batch(self, indices: Sequence[int]) -> list[T]:
-        """For a stock DataLoader. It goes through `__getitem__`, so that subclasses are honoured."""
-        outer = current.get()
-        contexts = [outer] * len(indices) if outer else stock.contexts_of_batch(indices, self)
-        batch, samples, is_subclassed = StockBatch(len(indices)), [], self.is_subclassed
+        """For a stock DataLoader."""
+        outer, batch, samples = current.get(), StockBatch(len(indices)), []
+        contexts = [
+            SampleContext(context.draw, BatchRow(batch, row), None, context.reads)
+            for row, context in enumerate(
+                [outer] * len(indices) if outer else stock.contexts_of_batch(indices, self)
+            )
+        ]
+        if self.reads_together:
+            for some in zip(batched(indices, MOST_TOGETHER), batched(contexts, MOST_TOGETHER), strict=True):
+                samples += self.read_together(*some)
+            return tie_all_to_batch(samples, batch)
         with SamplePrefetcher() as prefetcher:
             if self.remote_folder:
                 self._prefetch_batch(prefetcher, indices, [context.draw for context in contexts])
             for row, (index, context) in enumerate(zip(indices, contexts, strict=True)):
                 prefetcher.wait_for(row)
-                in_batch = SampleContext(context.draw, BatchRow(batch, row), None, context.reads)
-                samples.append(fetch(self, index, in_batch, through_user_code=is_subclassed))
+                samples.append(fetch(self, index, context, through_user_code=self.is_subclassed))
                 prefetcher.forget(row)
         return tie_all_to_batch(samples, batch)
 

@@ -6,7 +6,8 @@ Between a loader and our dataset there may be any code: a Subset, a ConcatDatase
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -66,3 +67,12 @@ def fetch(dataset: Any, index: Any, context: SampleContext, *, through_user_code
         return dataset[index]
     finally:
         current.reset(token)
+
+
+@contextlib.contextmanager
+def naming_sample(index: object) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        error.add_note(f"While loading sample {index}.")
+        raise

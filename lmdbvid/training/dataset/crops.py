@@ -155,7 +155,8 @@ class RandomResizedCrop(_Cropper):
         """Half of a frame of (240, 320), at a ratio of 1.5, is 38,400 pixels: a box of (160, 240)."""
         frame_height, frame_width = video.height, video.width
         (min_scale, max_scale), (min_ratio, max_ratio) = self.scale, self.ratio
-        for scale_draw, ratio_draw, top_draw, left_draw in rng.random((_BOX_TRIES, 4)).tolist():
+        for draws in rng.random((_BOX_TRIES, 4)):
+            scale_draw, ratio_draw, top_draw, left_draw = draws.tolist()
             area = frame_height * frame_width * (min_scale + scale_draw * (max_scale - min_scale))
             ratio = min_ratio * (max_ratio / min_ratio) ** ratio_draw  # uniform in its logarithm
             height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
@@ -254,6 +255,9 @@ class Resize(_Cropper):
         if not isinstance(self.size, tuple | list):
             size = _with_short_side(video, size[0])
         return self._crop((0, 0, video.height, video.width), size, rng)
+
+
+BUILT_IN_CROPS = (RandomResizedCrop, RandomCrop, CenterCrop, Resize)
 
 
 class CropByRow:

@@ -8,7 +8,7 @@ import types
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -19,14 +19,14 @@ from lmdbvid import checks
 from lmdbvid.errors import DamagedPackError, InputError, MediaError, UnknownKeyError
 from lmdbvid.format.blob import ByteRange
 from lmdbvid.packs.store import Store
-from lmdbvid.packs.video import Video, raw_of
+from lmdbvid.packs.video import Video, raw_of, video_at
 from lmdbvid.training import generators
 from lmdbvid.training.batches.collate import Ragged, tie_to_batch
 from lmdbvid.training.batches.stock_worker import StockBatch
 
 from . import reports
 from .base import PackDataset
-from .context import SampleContext
+from .context import SampleContext, current, naming_sample
 from .coordinates import Coordinates
 from .crops import Cropper, as_cropper
 from .fields import (
@@ -41,7 +41,7 @@ from .fields import (
     read_field,
 )
 from .pickers import Picker, as_picker
-from .plan import SamplePlan
+from .plan import Pixels, SamplePlan
 from .resample import OfBuckets, in_same_bucket, with_same_shapes
 from .seeds import SampleSeeds
 from .sound import Audio, sound_ranges
@@ -51,6 +51,12 @@ from .windows import WindowIndex, Windows
 
 _MAX_TRIES = 10
 _WHOLE_ITEM_BYTES = 4 << 20  # fetching this much takes about as long as waiting for one more request
+
+
+class _Request(NamedTuple):
+    number: int  # of the sample, from 0
+    seeds: SampleSeeds
+    context: SampleContext
 
 
 class LMDBVideoDataset(PackDataset[dict[str, Any]]):
@@ -181,15 +187,14 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
         return (index, 0) if self.window_index is None else self.window_index.locate(index)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        context, seeds = self._begin_read(index)
-        seeds = seeds or self._seeds_from_torch(index)
-        index = checks.position(index, len(self), "The dataset")
+        context, seeds = self._begin_read(index, current.get())
+        request = self._request(index, seeds, context)
         # Without our samplers, a single clip simply draws on from the global generators.
-        if (seeds.from_sampler or len(self._entries) > 1) and self.runs_user_code:
-            with generators.seeded(seeds.branch("plan").global_seed):
-                sample = self._read_or_resample(index, seeds, context, is_seeded=True)
+        if (seeds or len(self._entries) > 1) and self.runs_user_code:
+            with generators.seeded(request.seeds.branch("plan").global_seed):
+                sample = self._read_or_resample(request, is_seeded=True)
         else:
-            sample = self._read_or_resample(index, seeds, context, is_seeded=False)
+            sample = self._read_or_resample(request, is_seeded=False)
         if context.destination is None and get_worker_info() and type(sample) is dict:
             # A stock worker asks a ConcatDataset for one sample at a time. Those too cross in recycled slots.
             return tie_to_batch(sample, StockBatch(num_rows=0))
@@ -199,23 +204,27 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
         """What a DataLoader calls."""
         return self._read_batch(indices)
 
-    def _read_or_resample(
-        self, index: int, seeds: SampleSeeds, context: SampleContext, *, is_seeded: bool
-    ) -> dict[str, Any]:
+    def _request(self, index: int, seeds: SampleSeeds | None, context: SampleContext) -> _Request:
+        seeds = seeds or self._seeds_from_torch(index)
+        return _Request(checks.position(index, len(self), "The dataset"), seeds, context)
+
+    def _read_or_resample(self, request: _Request, *, is_seeded: bool) -> dict[str, Any]:
         failed: list[int] = []
         while True:
             try:
-                return self._read_sample(index, seeds, context, is_seeded=is_seeded)
+                return self._read_samples([request], is_seeded=is_seeded)[0]
             except (MediaError, DamagedPackError) as error:
                 if self.on_error == "raise":
                     raise
-                failed.append(index)
+                failed.append(request.number)
                 if len(failed) == _MAX_TRIES:
                     raise type(error)(
                         f"Gave up after {_MAX_TRIES} unreadable items in a row. The last: {error}"
                     ) from None
-                index = self._stand_in(failed, seeds.rng)
-                warnings.warn(f"Using item {index} instead of item {failed[-1]}: {error}", stacklevel=3)
+                request = request._replace(number=self._stand_in(failed, request.seeds.rng))
+                warnings.warn(
+                    f"Using item {request.number} instead of item {failed[-1]}: {error}", stacklevel=3
+                )
 
     def _stand_in(self, failed: list[int], rng: np.random.Generator) -> int:
         """The index to try after these."""
@@ -227,24 +236,50 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
             return drawn
         return in_same_bucket(drawn, failed, self.rows.row_table, by_row[0].buckets, rng)
 
-    def _read_sample(
-        self, index: int, seeds: SampleSeeds, context: SampleContext, *, is_seeded: bool
+    def _read_samples(self, requests: list[_Request], *, is_seeded: bool) -> list[dict[str, Any]]:
+        """Each step is done for all before the next, since a decoder empties the processor's caches."""
+        if self._frames == 0:
+            self._refuse_options_for_pixels()  # they may have been set since
+        places = [self._locate(request.number) for request in requests]
+        rows = [self._row(number) for number, _ in places]
+        plans = [
+            SamplePlan(row, self._entries, self._frames_for(row), window_start, request.seeds)
+            for request, row, (_, window_start) in zip(requests, rows, places, strict=True)
+        ]
+        for plan in plans:
+            plan.choose_crops(self._crop)
+        allocated = [
+            plan.allocate(request.context, is_transformed=self.transform is not None)
+            for request, plan in zip(requests, plans, strict=True)
+        ]
+        for _, reads in allocated:
+            for read in reads:
+                read.run()
+        return [
+            self._finish(request, plan, pixels, is_seeded=is_seeded)
+            for request, plan, (pixels, _) in zip(requests, plans, allocated, strict=True)
+        ]
+
+    def _row(self, number: int) -> Video:
+        """A sweep opens a row once for all of its windows, unless a sample gets values that it may change."""
+        if self.window_index is None or self.fields:
+            return video_at(self.rows.row_table, number)
+        return self.window_index.video(number)
+
+    def _finish(
+        self, request: _Request, plan: SamplePlan, pixels: list[Pixels], *, is_seeded: bool
     ) -> dict[str, Any]:
-        plan = self.plan(index, seeds)
-        row = plan.row
+        (index, seeds, context), row = request, plan.row
         sample: dict[str, Any] = {"label": self.relabelled(row.label), "index": index, "key": row.key}
         placed = {
             field.name: place(plan, field, self.defaults)
             for field in self.fields
             if isinstance(field, Coordinates)
         }
-        if self._frames == 0:
-            self._refuse_options_for_pixels()  # they may have been set since
-        elif self._is_sound_alone(row):
+        if self._frames != 0 and self._is_sound_alone(row):
             # Empty pixels, so that a batch which also has videos is refused, and does not lose them.
             sample |= {entry.name: torch.empty(0, dtype=torch.uint8) for entry in self._entries}
-        else:
-            pixels = plan.read(context, is_transformed=self.transform is not None)
+        elif self._frames != 0:
             following = [one for one in placed.values() if one]
             clips = self._transforms.run(
                 plan, pixels, self.transform, self.layout, following, is_seeded=is_seeded
@@ -278,15 +313,27 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
 
     # From here on, all is for the rest of lmdbvid.
 
-    def plan(self, index: int, seeds: SampleSeeds) -> SamplePlan:
-        number, window_start = self._locate(index)
-        # A sweep opens a row once for all of its windows, unless a sample gets values that it may change.
-        row = (
-            self.rows[number] if self.window_index is None or self.fields else self.window_index.video(number)
-        )
-        plan = SamplePlan(row, self._entries, self._frames_for(row), window_start, seeds)
-        plan.choose_crops(self._crop)
-        return plan
+    @property
+    def reads_together(self) -> bool:
+        """The user's code may draw from the global generators, so it runs in the order of the samples."""
+        return not (self.is_subclassed or self.runs_user_code or self.remote_folder)
+
+    def read_together(
+        self, indices: Sequence[int], contexts: Sequence[SampleContext]
+    ) -> list[dict[str, Any]]:
+        requests = [
+            self._request(index, self._begin_read(index, context)[1], context)
+            for index, context in zip(indices, contexts, strict=True)
+        ]
+        with contextlib.suppress(Exception):  # one by one, it shows whose fault it is
+            return self._read_samples(requests, is_seeded=False)
+        samples = []
+        for request in requests:
+            with naming_sample(request.number):
+                samples.append(
+                    self._read_or_resample(request._replace(seeds=request.seeds.afresh()), is_seeded=False)
+                )
+        return samples
 
     def foresee(self, index: int, seeds: SampleSeeds | None, row: Video | None = None) -> SamplePlan:
         """As much of the plan as can be made early: without crops, and without any code of the user's."""

@@ -20,7 +20,7 @@ from lmdbvid.media.track import was_shrunk
 from lmdbvid.packs.requests import checked_spec
 from lmdbvid.packs.video import Video, raw_of, reader_of
 
-from .crops import Crop, CropByRow, Cropper, RandomCrop
+from .crops import BUILT_IN_CROPS, Crop, CropByRow, Cropper, RandomCrop
 from .seeds import SampleSeeds
 
 
@@ -28,17 +28,18 @@ class Framing(NamedTuple):
     """What to cut from a stream, for each of its views."""
 
     crops: Sequence[Crop]  # as they were chosen, on the first stream of its shape
-    specs: list[FrameSpec]
+    specs: Sequence[FrameSpec]
     are_for: tuple[int, int]  # the (height, width) that the specs count in: for a raw stream, its picture's
     guide: Video  # the first picture that shows the same part
 
 
 def frame(streams: Sequence[Video], cropper: Cropper | None, seeds: SampleSeeds) -> list[Framing]:
     """For each of these streams of one item."""
-    if len(streams) == 1:
-        (stream,) = streams
+    if len(streams) == 1 or _are_alike(streams):
+        stream = streams[0]
         crops, shape = _chosen_crops(stream, cropper, seeds), (stream.height, stream.width)
-        return [Framing(crops, [checked_spec(stream.key, shape, crop) for crop in crops], shape, stream)]
+        specs = [checked_spec(stream.key, shape, crop) for crop in crops] if cropper else crops
+        return [Framing(crops, specs, shape, stream)] * len(streams)
     groups, framings = _by_shape(streams), {}
     rule = cropper.rule_for(groups[0][0]) if isinstance(cropper, CropByRow) else cropper
     own_seeds = [seeds, *(copy.deepcopy(seeds) if rule else seeds for _ in groups[1:])]
@@ -56,11 +57,20 @@ def frame(streams: Sequence[Video], cropper: Cropper | None, seeds: SampleSeeds)
     return [framings[stream] for stream in streams]
 
 
+def _are_alike(streams: Sequence[Video]) -> bool:
+    """Whether all are pictures of one size."""
+    tracks = [reader_of(stream).track for stream in streams]
+    sizes = [(one["height"], one["width"], one["pixel_aspect"], one.get("source_size")) for one in tracks]
+    return sizes.count(sizes[0]) == len(sizes) and not any("raw" in track for track in tracks)
+
+
 def _chosen_crops(video: Video, cropper: Cropper | None, seeds: SampleSeeds) -> Sequence[Crop]:
     if cropper is None:
         return [Crop((0, 0, video.height, video.width))]
     chosen = cropper(video, seeds.rng)
     crops = [chosen] if isinstance(chosen, Crop) else chosen
+    if type(cropper) in BUILT_IN_CROPS:  # which need no checking
+        return crops
     if not (isinstance(crops, Sequence) and crops and all(isinstance(crop, Crop) for crop in crops)):
         raise InputError(
             f"{video.key!r}: crop= must return an lmdbvid.Crop or a list of them, not {chosen!r:.80}."

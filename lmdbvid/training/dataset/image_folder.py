@@ -19,6 +19,7 @@ from lmdbvid.packs.video import raw_of, reader_of
 from lmdbvid.training import generators
 
 from .base import PackDataset
+from .context import current
 from .seeds import SampleSeeds
 
 
@@ -68,7 +69,7 @@ class LMDBImageFolder(PackDataset[tuple[Any, Any]]):
         if raw_of(video):
             raise InputError(f"{video.key!r} is a raw stream, and no picture. Read it with LMDBVideoDataset.")
         image, label = Image.fromarray(video.read([0])[0]), self.relabelled(video.label)
-        seeds = self._begin_read(index)[1] if self.runs_user_code else None
+        seeds = self._begin_read(index, current.get())[1] if self.runs_user_code else None
         with generators.seeded(seeds.global_seed) if seeds else contextlib.nullcontext():
             return (
                 self.transform(image) if self.transform else image,

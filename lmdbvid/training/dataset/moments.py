@@ -11,7 +11,7 @@ from lmdbvid.errors import InputError
 from lmdbvid.packs.requests import frame_numbers
 from lmdbvid.packs.video import Video, reader_of
 
-from .pickers import Picker, padding_of
+from .pickers import Clip, Picker, padding_of
 from .seeds import SampleSeeds
 from .windows import Windows
 
@@ -46,7 +46,7 @@ class Moments:
 
     def _clamped(self, clips: Clips) -> Clips:
         last = self.clock.num_frames - 1
-        return [[min(max(frame, 0), last) for frame in clip] for clip in clips]
+        return [[0 if frame < 0 else frame if frame < last else last for frame in clip] for clip in clips]
 
     def clips_of(self, name: str | None, stream: Video) -> Clips:
         """The frames to read from a stream, counted from its own first. Without a name, no offsets apply."""
@@ -70,6 +70,8 @@ def match_by_index(one: Video, other: Video) -> bool:
 
 
 def pick(video: Video, picker: Picker, seeds: SampleSeeds) -> Moments:
+    if type(picker) is Clip:  # whose frames need no checking
+        return Moments(video, picker.clips(video, seeds.rng), picker.padding(video))
     clips = _as_clips(video, picker(video, seeds.rng))
     if min(map(min, clips)) < 0 or max(map(max, clips)) >= video.num_frames:  # from the end, or an error
         clips = [list(frame_numbers(video.key, video.num_frames, clip)) for clip in clips]

@@ -70,11 +70,15 @@ class Clip:
             raise InputError("Clip takes views or from_start, not both.")
 
     def __call__(self, video: Video, rng: np.random.Generator) -> NDArray[np.int64]:
+        clips = self.clips(video, rng)
+        return np.array(clips if len(clips) > 1 else clips[0], np.int64)
+
+    def clips(self, video: Video, rng: np.random.Generator) -> list[list[int]]:
+        """Each view's frames."""
         if self.fps is None or not video.fps:
-            clips = self._by_stride(video, rng)
-            return np.array(clips if len(clips) > 1 else clips[0], np.int64)
-        indices = self._by_time(video, self.fps, rng)
-        return indices if len(indices) > 1 else indices[0]
+            return self._by_stride(video, rng)
+        clips: list[list[int]] = self._by_time(video, self.fps, rng).tolist()
+        return clips
 
     def _by_stride(self, video: Video, rng: np.random.Generator) -> list[list[int]]:
         """4 frames at stride 3 lie 0, 3, 6 and 9 after the start. So of 14 frames, the last start is 4."""
@@ -82,7 +86,7 @@ class Clip:
         offsets = range(0, self.length * stride, stride)
         starts = self._starts(video, num_frames - 1 - offsets[-1], rng)
         if offsets[-1] < num_frames:
-            return [[start + offset for offset in offsets] for start in starts]
+            return [list(range(start, start + offsets.stop, stride)) for start in starts]
         if self.short == "loop":
             return [[offset % num_frames for offset in offsets]] * len(starts)
         return [[min(offset, num_frames - 1) for offset in offsets]] * len(starts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from lmdbvid.packs.requests import checked_dtype
 from lmdbvid.packs.video import Video, raw_of, read_into, reader_of
 
 from . import framing, moments
-from .context import SampleContext
+from .context import DeviceDecoder, SampleContext
 from .crops import Cropper
 from .framing import Framing
 from .moments import Clips, Moments
@@ -32,6 +33,9 @@ from .view import Entry
 from .windows import Windows
 
 Pixels = NDArray[Any] | torch.Tensor  # (views, T, H, W, C). It is a tensor only on a GPU
+
+
+_UINT8 = np.dtype(np.uint8)
 
 
 @dataclass(slots=True, eq=False)
@@ -64,7 +68,10 @@ class Read(NamedTuple):
 
     video: Video
     outputs: list[Output]
-    is_on_device: bool
+    decoder: DeviceDecoder | None
+
+    def run(self) -> None:
+        (self.decoder.read_into if self.decoder else read_into)(self.video, self.outputs)
 
 
 class SamplePlan:
@@ -176,32 +183,20 @@ class SamplePlan:
             raw = raw_of(video)
             dtype = checked_dtype(video.key, entry.dtype, raw)
             shape = (len(shot.clips) * len(specs), len(shot.clips[0]), *specs[0].shape)
-            decoder = context.decoder if not raw and dtype == np.uint8 else None
+            decoder = context.decoder if not raw and dtype == _UINT8 else None
             if decoder:
                 memory: Any = torch.empty((*shape, 3), dtype=torch.uint8, device=decoder.device)
             else:
                 # A transform makes a tensor of its own, so its input has no place in the batch.
                 name = None if is_transformed or entry.transform or entry.is_list else entry.name
-                memory = context.allocate(
-                    name, (*shape, (raw["channels"] if raw else 3) * dtype.itemsize)
-                ).view(dtype)
+                memory = context.allocate(name, (*shape, (raw["channels"] if raw else 3) * dtype.itemsize))
+                memory = memory if dtype == _UINT8 else memory.view(dtype)
             pixels.append(memory)
             key = (reader_of(video).identity, decoder is None)
-            read = reads.get(key) or reads.setdefault(key, Read(video, [], decoder is not None))
-            views = ((clip, spec) for clip in shot.frames for spec in specs)
-            for number, (clip, spec) in enumerate(views):
+            read = reads.get(key) or reads.setdefault(key, Read(video, [], decoder))
+            for number, (clip, spec) in enumerate(itertools.product(shot.frames, specs)):
                 read.outputs.append(Output(clip, spec, memory[number], specs_are_for if raw else None))
         return pixels, list(reads.values())
-
-    def read(self, context: SampleContext, *, is_transformed: bool) -> list[Pixels]:
-        """Each shot's pixels."""
-        pixels, reads = self.allocate(context, is_transformed=is_transformed)
-        for video, outputs, is_on_device in reads:
-            if is_on_device and context.decoder:
-                context.decoder.read_into(video, outputs)
-            else:
-                read_into(video, outputs)
-        return pixels
 
 
 def _leading(streams: Sequence[Video]) -> Video:

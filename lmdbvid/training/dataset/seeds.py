@@ -35,12 +35,9 @@ def _hashed(text: str) -> int:
 class SampleSeeds:
     """All that decides the random choices of one read of one of our datasets."""
 
-    def __init__(
-        self, numbers: list[int], earlier_reads: int = 0, purpose: str = "", *, from_sampler: bool = True
-    ) -> None:
+    def __init__(self, numbers: list[int], earlier_reads: int = 0, purpose: str = "") -> None:
         """`earlier_reads` are of this index, by a wrapper that reads it several times for one sample."""
         self._numbers, self._earlier_reads, self._purpose = numbers, earlier_reads, purpose
-        self.from_sampler = from_sampler
 
     @classmethod
     def of(cls, draw: Draw, dataset_seed: int, index: int, earlier_reads: int = 0) -> SampleSeeds:
@@ -50,7 +47,7 @@ class SampleSeeds:
     def branch(self, purpose: str) -> SampleSeeds:
         """For choices that must not move the others, such as those of a view."""
         purpose = f"{self._purpose}/{purpose}"
-        return SampleSeeds(self._numbers, self._earlier_reads, purpose, from_sampler=self.from_sampler)
+        return SampleSeeds(self._numbers, self._earlier_reads, purpose)
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -58,7 +55,16 @@ class SampleSeeds:
         key = [self._earlier_reads] if self._earlier_reads or self._purpose else []
         if self._purpose:
             key.append(zlib.crc32(self._purpose.encode()))
-        return np.random.Generator(np.random.PCG64(np.random.SeedSequence(self._numbers, spawn_key=key)))
+        # numpy makes these words of a list too, but slowly.
+        words = b"".join(
+            [n.to_bytes(-(-n.bit_length() // 32) * 4 or 4, "little") for n in map(int, self._numbers)]
+        )
+        sequence = np.random.SeedSequence(np.frombuffer(words, np.uint32), spawn_key=key)
+        return np.random.Generator(np.random.PCG64(sequence))
+
+    def afresh(self) -> SampleSeeds:
+        """With an `rng` from which nothing has been drawn."""
+        return SampleSeeds(self._numbers, self._earlier_reads, self._purpose)
 
     @property
     def global_seed(self) -> int:

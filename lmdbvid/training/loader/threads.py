@@ -1,4 +1,4 @@
-"""Threads that fill batches together, each with a sample or a sweep at a time."""
+"""Threads that fill batches together, each with a few samples or a sweep at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from lmdbvid.training import generators
 from lmdbvid.training.batches.batch import Batch, BatchRow
 from lmdbvid.training.batches.collate import tie_all_to_batch
 from lmdbvid.training.batches.pool import OnRelease, Slot
-from lmdbvid.training.dataset.context import DeviceDecoder, SampleContext, fetch
+from lmdbvid.training.dataset.base import MOST_TOGETHER
+from lmdbvid.training.dataset.context import DeviceDecoder, SampleContext, fetch, naming_sample
 from lmdbvid.training.dataset.prefetch import SamplePrefetcher
 from lmdbvid.training.dataset.seeds import Draw, SampleSeeds, seed_of
 from lmdbvid.training.dataset.stock import SeededIndex
@@ -28,6 +29,7 @@ from .producer import Collate, Job, Result
 
 # How long closing waits for samples in progress. A thread cannot be ended, so a stuck one is left behind.
 _JOIN_SECONDS = 3
+_TOGETHER_SECONDS = 0.03  # a thread loads about so much at once. It cannot be cancelled in between
 
 
 class _Progress:
@@ -38,8 +40,8 @@ class _Progress:
         self.error: BaseException | None = None
 
 
-# Rows for one thread to load in order, and then None. It may span batches. Outside a sweep, it is one row.
-_Task = queue.SimpleQueue[tuple[_Progress, int] | None]
+# Rows for one thread to load in order, and then None. In a sweep, it may span batches.
+_Task = queue.SimpleQueue[tuple[_Progress, range] | None]
 
 
 class WorkerThreads:
@@ -68,6 +70,8 @@ class WorkerThreads:
         self._lock = threading.Lock()
         self._cancelled_below: float = 0
         self._prefetcher = SamplePrefetcher()
+        self._reads_together = parts.is_plain and parts.dataset.reads_together
+        self._row_seconds = math.inf  # of the latest ones
         self._threads = [
             threading.Thread(target=self._work, name="lmdbvid-worker", daemon=True)
             for _ in range(num_threads)
@@ -87,12 +91,20 @@ class WorkerThreads:
     def submit(self, job: Job, slot: Slot) -> None:
         batch = Batch(len(job.order.draws), slot, self._on_release)
         progress = _Progress(job, batch)
-        for row, carries_on in enumerate(job.order.carries_on):
-            if not carries_on:
+        most = min(_TOGETHER_SECONDS / self._row_seconds, MOST_TOGETHER, batch.num_rows / len(self._threads))
+        step, start = max(1, int(most)) if self._reads_together else 1, 0
+        while start < batch.num_rows:
+            if not job.order.carries_on[start]:
                 self._open_task.put(None)
                 self._open_task = queue.SimpleQueue()
                 self._tasks.put(self._open_task)
-            self._open_task.put((progress, row))
+            rows = range(start, min(start + step, batch.num_rows))
+            if any(job.order.carries_on):  # each sweep is for a thread of its own
+                rows = range(
+                    start, next((row for row in rows[1:] if not job.order.carries_on[row]), rows.stop)
+                )
+            self._open_task.put((progress, rows))
+            start = rows.stop
 
     def cancel(self, below: int) -> None:
         self._cancelled_below = max(self._cancelled_below, below)
@@ -119,37 +131,43 @@ class WorkerThreads:
     def _work(self) -> None:
         self._prefetcher.end_requests_at_close()
         while task := self._tasks.get():
-            while row := task.get():
-                self._do_row(*row)
-                del row  # or an idle thread would hold its last batch
+            while rows := task.get():
+                self._do_rows(*rows)
+                del rows  # or an idle thread would hold its last batch
 
     def _is_wanted(self, progress: _Progress) -> bool:
         return progress.job.number >= self._cancelled_below and not progress.error
 
-    def _do_row(self, progress: _Progress, row: int) -> None:
+    def _do_rows(self, progress: _Progress, rows: range) -> None:
         if self._is_wanted(progress):
-            self._load(progress, row)
-        self._prefetcher.forget((progress.job.number, row))
+            start = time.perf_counter()
+            try:
+                self._load(progress, rows)
+            except BaseException as error:
+                progress.error = error
+            self._row_seconds = (time.perf_counter() - start) / len(rows)
+        for row in rows:
+            self._prefetcher.forget((progress.job.number, row))
         with self._lock:
-            progress.rows_left -= 1
+            progress.rows_left -= len(rows)
             was_last = progress.rows_left == 0
         if was_last:
             self._finish(progress)
 
-    def _load(self, progress: _Progress, row: int) -> None:
-        draw, parts = progress.job.order.draws[row], self._parts
+    def _load(self, progress: _Progress, rows: range) -> None:
+        draws, parts = progress.job.order.draws, self._parts
+        contexts = [SampleContext(draws[row], BatchRow(progress.batch, row), self._decoder) for row in rows]
+        if len(rows) > 1:
+            samples = parts.dataset.read_together([draws[row].index for row in rows], contexts)
+            progress.samples[rows.start : rows.stop] = samples
+            return
+        row, draw, is_wrapped = rows.start, draws[rows.start], parts.has_user_wrapper
         # A wrapper may hand its index to threads of its own, which the context does not reach.
-        index = SeededIndex(draw) if parts.has_user_wrapper and type(draw.index) is int else draw.index
-        try:
+        index = SeededIndex(draw) if is_wrapped and type(draw.index) is int else draw.index
+        with naming_sample(index):
             self._prefetcher.wait_for((progress.job.number, row))
             if self._is_wanted(progress):  # still
-                context = SampleContext(draw, BatchRow(progress.batch, row), self._decoder)
-                progress.samples[row] = fetch(
-                    parts.dataset, index, context, through_user_code=parts.has_user_wrapper
-                )
-        except BaseException as error:
-            error.add_note(f"While loading sample {index}.")
-            progress.error = error
+                progress.samples[row] = fetch(parts.dataset, index, contexts[0], through_user_code=is_wrapped)
 
     def _finish(self, progress: _Progress) -> None:
         collated = None

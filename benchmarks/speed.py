@@ -43,7 +43,9 @@ RULES = {
     "long": Rules(races.clips, 2, 21),
     "sweep": Rules(races.sweeps, 2, 36, usual_peer="torchcodec", encodings=("default", "transcoded")),
     "timestep-128x128": Rules(races.timesteps, 40, 1200, 20, "torchcodec"),
+    "timestep-128x128-batches": Rules(races.timestep_batches, 4, 48, 1, "torchcodec"),
     "timestep-640x480": Rules(races.timesteps, 8, 240, 5, "torchcodec"),
+    "timestep-640x480-batches": Rules(races.timestep_batches, 2, 9, 1, "torchcodec", ("default", "lossless")),
     "image": Rules(races.clips, 44, 1320, 44, encodings=("default", "transcoded")),
     "patch": Rules(races.clips, 7, 126, 7, encodings=("default", "lossless")),
 }
@@ -51,14 +53,18 @@ ROUNDS = 3  # the timed requests are split into so many, each of which goes roun
 WARM_UP = 4  # untimed requests: a thread takes its first reads for a sweep, and has its buffers to allocate
 
 
+def workload_of(name: str) -> Workload:
+    return WORKLOADS[name.removesuffix("-batches")]
+
+
 def packs(name: str, options: argparse.Namespace) -> dict[str, Store]:
     encodings = [encoding for encoding in RULES[name].encodings if encoding in options.encodings]
-    return {encoding: WORKLOADS[name].pack(options.media, **ENCODINGS[encoding]) for encoding in encodings}
+    return {encoding: workload_of(name).pack(options.media, **ENCODINGS[encoding]) for encoding in encodings}
 
 
 def measure(name: str, stores: dict[str, Store], options: argparse.Namespace) -> Times:
     """No contender gets a request twice."""
-    workload, rules = WORKLOADS[name], RULES[name]
+    workload, rules = workload_of(name), RULES[name]
     checked = max(2, math.ceil(rules.checked * min(1, options.scale)))
     first, per_round = checked + WARM_UP, math.ceil(rules.timed * options.scale / ROUNDS)
     stop = first + ROUNDS * per_round
@@ -84,7 +90,7 @@ def measure(name: str, stores: dict[str, Store], options: argparse.Namespace) ->
 
 
 def run(name: str, options: argparse.Namespace) -> Result:
-    workload, stores, start = WORKLOADS[name], packs(name, options), time.monotonic()
+    workload, stores, start = workload_of(name), packs(name, options), time.monotonic()
     sources, prices = workload.files(options.media), {}
     for encoding, store in stores.items():
         if encoding == "lossless":

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
 
 from lmdbvid import Store, Video
 
@@ -17,6 +18,8 @@ from . import open_peers, peers
 from .contenders import SWEEP_BATCH, Contender, LoaderSweep, Ours
 from .quality import checker
 from .workloads import ARRAY, CAMERAS, Request, Workload
+
+TIMESTEP_BATCH = 32
 
 
 class Race(NamedTuple):
@@ -102,7 +105,7 @@ def timesteps(workload: Workload, store: Store, files: list[Path], count: int) -
     """A request is a random window of an episode: a dict of each camera's frames, and an array's rows."""
     dataset, length = workload.dataset(store), workload.frames.length
     places = [(video.index, start) for video in store for start in range(video.num_frames - length + 1)]
-    indices = np.random.default_rng(0).integers(len(dataset), size=count).tolist()
+    indices = _random_indices(dataset, count)
     arrays = [video.read_array(ARRAY) for video in store]
 
     def whole_frames(video: Video, start: int) -> Request:
@@ -134,3 +137,29 @@ def timesteps(workload: Workload, store: Store, files: list[Path], count: int) -
 
     others = {key: functools.partial(theirs, opener) for key, opener in open_peers.timestep_peers().items()}
     return Race(Ours(ours), others, sample_checker)
+
+
+def timestep_batches(workload: Workload, store: Store, files: list[Path], count: int) -> Race:
+    """A request is a batch of those, as a DataLoader makes it. Its last sample is returned, to be checked."""
+    alone, dataset = timesteps(workload, store, files, count * TIMESTEP_BATCH), workload.dataset(store)
+    indices = _random_indices(dataset, count * TIMESTEP_BATCH)
+
+    def last_of(samples: list[dict[str, Any]]) -> dict[str, Any]:
+        return {name: values[-1] for name, values in default_collate(samples).items()}
+
+    def ours(number: int) -> dict[str, Any]:
+        return last_of(dataset.__getitems__(indices[number * TIMESTEP_BATCH : (number + 1) * TIMESTEP_BATCH]))
+
+    def theirs(serve: Callable[[int], Any], number: int) -> dict[str, Any]:
+        return last_of([serve(number * TIMESTEP_BATCH + row) for row in range(TIMESTEP_BATCH)])
+
+    return Race(
+        Ours(ours),
+        {key: functools.partial(theirs, serve) for key, serve in alone.peers.items()},
+        lambda number: alone.checker((number + 1) * TIMESTEP_BATCH - 1),
+        lambda number: TIMESTEP_BATCH,
+    )
+
+
+def _random_indices(dataset: Sized, count: int) -> list[int]:
+    return np.random.default_rng(0).integers(len(dataset), size=count).tolist()

@@ -5,11 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifndef LOOKUP
-#define LOOKUP 11
-#endif
 enum {
-    LOOKUP_BITS = LOOKUP,
+    LOOKUP_BITS = 11,
     LARGEST_SIZE = 11,  // of a value, in 8-bit JPEGs
     LONGEST_TOKEN_BITS = 16 + LARGEST_SIZE,
 };

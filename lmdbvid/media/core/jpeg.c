@@ -4,9 +4,6 @@
 
 #include "huffman.h"
 
-#ifndef NUM_LANES
-#define NUM_LANES 2
-#endif
 enum {
     MOST_BLOCKS = 6,  // in an MCU
     BLOCK_BYTES = 64 * LONGEST_TOKEN_BITS / 8,  // the most that one can take
@@ -15,7 +12,7 @@ enum {
     BYTES_PER_POINT = 640,  // of the file, about: so the index adds 1.6%
     FIRST_RESTART = 0xD0,
     END_OF_IMAGE = 0xD9,
-    LANES = NUM_LANES,
+    LANES = 3,
 };
 
 // libjpeg's vector code transforms a block in 16 bits, which overflow if the length of its coefficients, as a
@@ -259,11 +256,15 @@ static inline __attribute__((always_inline)) void run_lanes(const Decoding *deco
     Cursor cursors[LANES];
     for (int i = 0; i < count; i++) cursors[i] = lanes[i].cursor;
     for (;;) {
+        uint64_t bits[LANES];  // enough for two tokens
+        for (int i = 0; i < count; i++) bits[i] = peek_bits(bytes, cursors[i].bit);
+#pragma GCC unroll 2
+        for (int turn = 0; turn < 2; turn++) {
 #pragma GCC unroll 4
-        for (int i = 0; i < count; i++) {
-            if (cursors[i].place == lanes[i].stop) goto stopped;
-            Token token = take_token(&cursors[i], peek_bits(bytes, cursors[i].bit), coefficients, following);
-            (void)token;
+            for (int i = 0; i < count; i++) {
+                if (cursors[i].place == lanes[i].stop) goto stopped;
+                bits[i] <<= token_bits(take_token(&cursors[i], bits[i], coefficients, following));
+            }
         }
     }
 stopped:

@@ -46,17 +46,18 @@ def new_writer(
     return Converter(track, spec) if np.dtype(dtype).itemsize == 1 else DeepConverter(track, spec)
 
 
-def writers_of(track: Track, outputs: Sequence[Output]) -> list[Writer]:
-    """One for each output, and the same one for those of one look."""
-    if len(outputs) == 1:
-        return [new_writer(track, outputs[0].spec, outputs[0].pixels.dtype, outputs[0].spec_is_for)]
-    by_look: dict[Hashable, Writer] = {}
-    writers = []
+def writers_of(track: Track, outputs: Sequence[Output], by_look: dict[Hashable, Writer]) -> list[Writer]:
+    """One for each output, and the same one for those of one look. `by_look` is left with just these."""
+    earlier, writers = by_look.copy(), []
+    by_look.clear()
     for output in outputs:
         look = output.look
-        if look not in by_look:
-            by_look[look] = new_writer(track, output.spec, output.pixels.dtype, output.spec_is_for)
-        writers.append(by_look[look])
+        writer = by_look[look] = (
+            by_look.get(look)
+            or earlier.get(look)
+            or new_writer(track, output.spec, output.pixels.dtype, output.spec_is_for)
+        )
+        writers.append(writer)
     return writers
 
 

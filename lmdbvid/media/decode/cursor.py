@@ -79,6 +79,7 @@ class Cursor:
         self.step = 0  # from the first frame of the read before last, to that of the last
         self.steps_evenly = False
         self.kept_bytes = 0  # at most: for a window's pixels, and again for its decoded frames
+        self.writers: dict[Hashable, Writer] = {}  # by each look of a sweep's last read
         self._first_frame = 0
         self._decoded_frame_bytes = 0
         self._pixels: dict[Hashable, dict[int, NDArray[Any]]] = {}  # by each look of the last read, and frame
@@ -107,7 +108,7 @@ class Cursor:
     def end_sweep(self) -> None:
         if self.decoder:
             self.decoder.end_sweep()
-        self.in_sweep, self._pixels = False, {}
+        self.in_sweep, self._pixels, self.writers = False, {}, {}
 
     def fill_kept(self, output: Output) -> Output:
         """The output with only the frames that are left to decode."""

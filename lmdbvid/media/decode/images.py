@@ -159,9 +159,7 @@ def decode_box(data: Bytes, box: orientation.Box, shape: tuple[int, int]) -> NDA
 
 def _png_up_to(file: bytes, shape: tuple[int, int], stop_row: int) -> bytes | None:
     """With a header that says that it has no more rows. None unless it is a plain PNG of this shape."""
-    header = file[
-        12:29
-    ]  # its name, the width, the height, and five bytes of which the last is for interlacing
+    header = file[12:29]  # its name, the width, the height, and five bytes that end with its interlacing
     is_plain = header[:12] == b"IHDR" + struct.pack(">II", shape[1], shape[0]) and header[-1] == 0
     if not is_plain or stop_row == shape[0] or file.find(b"acTL", 0, file.find(b"IDAT")) >= 0:
         return None

@@ -25,13 +25,13 @@ def decode_into(reader: TrackReader, outputs: Sequence[Output]) -> None:
     track, frames = reader.track, sorted({frame for output in outputs for frame in output.frames})
     if not frames:
         return
-    writers = writers_of(track, outputs)
     if track["kind"] == "tiles" or (reader.num_frames == 1 and track["kind"] != "video"):  # nothing to keep
-        _paint_one_by_one(reader, outputs, writers)
+        _paint_one_by_one(reader, outputs, writers_of(track, outputs, {}))
         return
     parked = parking.of_this_thread()
     cursor = parked.take(reader)  # and if anything is raised, it is not parked again
     cursor.move_to(reader, frames[0])
+    writers = writers_of(track, outputs, cursor.writers)
     grid = parked.sweep_grid(cursor, frames, reader.num_frames)
     rest = [cursor.fill_kept(output) for output in outputs] if cursor.in_sweep else outputs
     if track["kind"] != "video":

@@ -41,16 +41,16 @@ class Converter:
     def write(self, picture: Picture, out: NDArray[np.uint8]) -> None:
         """`out` is a C-contiguous (height, width, 3) array."""
         if not self.spec.window:
-            self._write_scaled(picture, self.spec.flip, out)
+            if not self._paint(picture, self.spec.flip, out):
+                self._write_plainly(picture, self.spec.flip, out)
             return
         scaled = np.empty((*self.spec.scaled, 3), np.uint8)
-        self._write_scaled(picture, False, scaled)
+        if not self._paint(picture, False, scaled):
+            self._write_plainly(picture, False, scaled)
         top, left, height, width = self.spec.window
         copy_upright(scaled[top : top + height, left : left + width], FLIP_X * self.spec.flip, out)
 
-    def _write_scaled(self, picture: Picture, flip: bool, out: NDArray[np.uint8]) -> None:
-        if self._paint(picture, flip, out):
-            return
+    def _write_plainly(self, picture: Picture, flip: bool, out: NDArray[np.uint8]) -> None:
         top, left, height, width = self.stored_box
         if isinstance(picture, Part):
             pixels, cutter = np.empty((height, width, 3), np.uint8), self._cutter(picture.layout)

@@ -119,9 +119,8 @@ def _as_values(
     values = np.empty((height, width, len(own_planes) * own_planes[0].itemsize // dtype.itemsize), dtype)
     planes.write_values(own_planes, values)
     if uses:
-        values = (planes.as_8_bit_rgb if isinstance(uses[0], Converter) else planes.with_three_channels)(
-            values
-        )
+        is_8_bit = isinstance(uses[0], Converter)
+        values = planes.as_8_bit_rgb(values) if is_8_bit else planes.with_three_channels(values)
     if (height, width) == request.shape:
         return values
     whole = np.empty((*request.shape, values.shape[2]), values.dtype)

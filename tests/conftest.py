@@ -11,11 +11,9 @@ from hypothesis import HealthCheck, settings
 from lmdbvid import pack
 from lmdbvid.format.spool import Spool
 from lmdbvid.media import core
-from lmdbvid.media.decode import parking
-from lmdbvid.media.decode.compiled import CompiledDecoder
-from lmdbvid.media.decode.plain import PlainDecoder
 from tools.support import minio
 from tools.support.media import CORPUS, encode, plain_decode
+from tools.support.work import Work, watch
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -49,24 +47,14 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def sent(monkeypatch):
+def work(monkeypatch):
+    return watch(monkeypatch, Work())
+
+
+@pytest.fixture
+def sent(work):
     """The numbers of the packets that either decoding loop is sent from now on."""
-    packets, decode, frames = [], CompiledDecoder.decode, PlainDecoder.frames
-
-    def counted_decode(self, feeds, canvas):
-        results = decode(self, feeds, canvas)
-        for feed, progress in zip(feeds, results or [], strict=False):
-            packets.extend(feed.packets[: progress.sent])
-        return results
-
-    def counted_frames(self, feed):
-        data = (packets.append(n) or one for n, one in zip(feed.packets, feed.data, strict=True))
-        return frames(self, feed._replace(data=data))
-
-    monkeypatch.setattr(CompiledDecoder, "decode", counted_decode)
-    monkeypatch.setattr(PlainDecoder, "frames", counted_frames)
-    parking.clear()
-    return packets
+    return work.sent
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import pytest
 
 from lmdbvid import LMDBVideoDataset, RandomResizedCrop, Store
 from lmdbvid.media import core
-from lmdbvid.media.decode import compiled, images, jpeg, parking
+from lmdbvid.media.decode import compiled, images, parking
 from lmdbvid.media.decode.plain import PlainDecoder
 from lmdbvid.media.pixels import convert, painter
 from tools.support.commands import python
@@ -26,7 +26,7 @@ def refuse(*_):
 def core_alone(monkeypatch):
     monkeypatch.setattr(convert, "to_rgb", refuse)
     monkeypatch.setattr(PlainDecoder, "frames", refuse)
-    monkeypatch.setattr(images, "decode", refuse)
+    monkeypatch.setattr(images, "opened", refuse)
 
 
 @pytest.mark.parametrize(
@@ -43,12 +43,12 @@ def test_the_core_decodes_and_paints(options, packed, core_alone):
 
 
 def test_a_sample_is_one_call_into_the_core(packed, core_alone, monkeypatch):
-    calls, decode = [], core.native.decode
+    calls, feed = [], core.native.feed
     assert compiled.loop_works()
-    monkeypatch.setattr(core.native, "decode", lambda *a: calls.append(len(a[1])) or decode(*a))
+    monkeypatch.setattr(core.native, "feed", lambda *a: calls.append(1) or feed(*a))
     parking.clear()
     LMDBVideoDataset(packed, frames=40, crop=RandomResizedCrop(32, views=2))[0]
-    assert calls == [3]  # runs, from three keyframes
+    assert calls == [1]  # for runs from three keyframes
 
 
 @pytest.mark.parametrize(
@@ -84,14 +84,16 @@ def test_a_resized_jpeg_is_not_decoded_whole(options, tmp_path, request):
 
 @pytest.mark.parametrize("size", [(200, 300), (37, 41), (9, 130)])
 @pytest.mark.parametrize("options", [{"subsampling": n} for n in (0, 1, 2)] + [{"progressive": True}])
-def test_libjpeg_decodes_and_ffmpeg_stands_in_for_it(options, size, tmp_path, monkeypatch):
-    video = pack_one(write(tmp_path / "a.jpg", image_bytes("JPEG", size=size, **options)))
-    monkeypatch.setattr(images, "decode", refuse)
-    with monkeypatch.context() as patch:
-        patch.setattr(jpeg, "_decode_with_ffmpeg", refuse)
-        found = video.read(size=64)
-    monkeypatch.setattr(jpeg, "libjpeg_works", lambda: False)
-    assert psnr(found, video.read(size=64)) > 50
+def test_a_jpeg_without_an_index_gives_the_same_pixels(options, size, tmp_path, request):
+    path = write(tmp_path / "a.jpg", image_bytes("JPEG", size=size, **options))
+    video, crop = pack_one(path), (1, 2, size[0] - 3, size[1] - 3)
+    without = pack_one(path)
+    assert bool(without.reader.track.pop("jpeg_index", None)) == ("progressive" not in options)
+    assert np.array_equal(without.read(crop=crop), video.read(crop=crop))
+    exact = video.read(crop=crop, size=64, exact=True)
+    request.getfixturevalue("core_alone")
+    assert np.array_equal(without.read(crop=crop, size=64), video.read(crop=crop, size=64))
+    assert psnr(video.read(crop=crop, size=64), exact) > 35
 
 
 @pytest.mark.parametrize("height", [96, 98])
@@ -125,7 +127,7 @@ def test_with_another_ffmpeg_pyav_feeds_the_painter(why, packed, monkeypatch, re
         opened = compiled._open
         monkeypatch.setattr(compiled, "_open", lambda codec: opened(codec | {"color": [1, 1, 2, 2]}))
     monkeypatch.setattr(convert, "to_rgb", refuse)
-    monkeypatch.setattr(compiled.CompiledDecoder, "decode", refuse)
+    monkeypatch.setattr(compiled.CompiledDecoder, "read", refuse)
     assert np.array_equal(Store(packed)[0].read([1, 30], size=40), expected)
     assert "PyAV's loop" in compiled.describe()
 

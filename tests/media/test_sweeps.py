@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lmdbvid.media.decode.feed import Decoder, Start
 
 from lmdbvid import DamagedPackError, InputError, Item, Store, pack
-from lmdbvid.media.decode import compiled, cursor, parking, plain
-from lmdbvid.media.decode.canvas import Canvas
+from lmdbvid.media.decode import compiled, parking, plain
 from tools.support.media import encode, image_bytes, pack_one, plain_decode
 
 X265 = "log-level=none:pools=none:frame-threads=1:keyint=30:min-keyint=30:scenecut=0:"
@@ -58,7 +56,7 @@ def test_any_reads_in_any_order_give_the_plain_decode(videos, data):
     start, plainly = 0, data.draw(st.booleans())
     with pytest.MonkeyPatch.context() as patch:
         if plainly:
-            patch.setattr(compiled, "suits", lambda *_: False)
+            patch.setattr(compiled, "painters_for", lambda *_: None)
         for _ in range(3):
             length, stride = data.draw(st.integers(1, 12)), data.draw(st.integers(1, 4))
             step, wobbles = data.draw(st.integers(-2, 20)), data.draw(st.booleans())
@@ -84,13 +82,10 @@ def test_a_sweep_decodes_each_frame_once(name, length, step, options, videos, se
 
 
 @LOOPS
-def test_a_sweep_converts_each_frame_once(options, videos, monkeypatch):
-    painted, targets = [], cursor._targets
-    monkeypatch.setattr(cursor, "_targets", lambda wanted: painted.extend(wanted.values()) or targets(wanted))
-    parking.clear()
+def test_a_sweep_converts_each_frame_once(options, videos, work):
     for window in windows(16, 8):
         videos["open.mp4"][0].read(window, **options)
-    assert sorted(painted) == list(range(88))
+    assert sorted(work.painted) == list(range(88))
 
 
 @LOOPS
@@ -124,13 +119,13 @@ def test_streams_are_swept_side_by_side_and_after_random_reads(videos, sent):
     assert set(Counter(sent).values()) == {2}
 
 
-def test_frame_files_are_decoded_once(tmp_path, monkeypatch):
+def test_frame_files_are_decoded_once(tmp_path, work):
     video = Store(pack([Item("a", [image_bytes(seed=n) for n in range(12)])], tmp_path / "a.lmdb").path)[0]
-    whole, painted, paint = video.read(), [], Canvas.paint
-    monkeypatch.setattr(Canvas, "paint", lambda *a: painted.append(1) or paint(*a))
+    whole = video.read()
+    work.painted.clear()
     for window in windows(4, 2, count=12):
         assert np.array_equal(video.read(window), whole[window])
-    assert len(painted) == 12
+    assert len(work.painted) == 12
 
 
 def parked():
@@ -169,12 +164,13 @@ def test_random_reads_keep_no_pixels(videos):
     assert [one.in_sweep for one in parked()] == [False]
 
 
-def test_random_reads_share_one_decoder_for_a_codec(videos, starts):
+def test_random_reads_share_one_decoder_for_a_codec(videos, work):
     for name, first in zip(["closed.mp4", "same-codec.mp4"] * 4, range(80, 0, -10), strict=True):
         videos[name][0].read([first])
     parked()[0].decoder = None
+    work.opened.clear()
     videos["closed.mp4"][0].read([5])
-    assert starts[-1] == Start.FLUSH
+    assert not work.opened
     assert sum(one.decoder is not None for one in parked()) == 1
 
 
@@ -195,24 +191,16 @@ def test_damage_ahead_spoils_only_the_windows_that_need_it(tmp_path):
         video.read(range(8, 24))
 
 
-@pytest.fixture
-def starts(monkeypatch):
-    found, start_for = [], Decoder.start_for
-    monkeypatch.setattr(Decoder, "start_for", lambda *a, **k: found.append(start_for(*a, **k)) or found[-1])
-    parking.clear()
-    return found
-
-
 @LOOPS
 @pytest.mark.parametrize("name", ["closed.mp4", "hevc.mp4", "vp9.webm", "av1.mp4", "transcoded"])
-def test_a_decoder_is_opened_once(name, options, videos, starts):
+def test_a_decoder_is_opened_once(name, options, videos, work):
     for frame in (80, 50, 10):
         videos[name][0].read([frame], **options)
-    assert starts == [Start.REOPEN, Start.FLUSH, Start.FLUSH]
+    assert len(work.opened) == 1
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_parameter_sets_within_a_stream_do_not_reach_a_later_read(exact, tmp_path, starts):
+def test_parameter_sets_within_a_stream_do_not_reach_a_later_read(exact, tmp_path, work):
     """The second half redefines the parameter sets that the first half takes from the extradata."""
     first = encode(tmp_path / "a.mp4", frames=10, options={"bf": "0", "crf": "20"})
     second = encode(
@@ -230,9 +218,10 @@ def test_parameter_sets_within_a_stream_do_not_reach_a_later_read(exact, tmp_pat
     video = pack_one(tmp_path / "both.mp4")
     expected = video.read([3], size=40, exact=exact)
     for frame in (15, 3):
+        work.opened.clear()
         found = video.read([frame], size=40, exact=exact)
     assert np.array_equal(found, expected)
-    assert starts[-1] == Start.REOPEN
+    assert work.opened
 
 
 def test_frames_that_outlast_a_flush_are_not_taken_for_those_of_the_next_video(tmp_path):

@@ -10,10 +10,10 @@ import pytest
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Windows, annotate, pack
-from lmdbvid.media.decode import cursor
 from lmdbvid.training.dataset.wrappers import Parts
 from lmdbvid.training.loader.sweeps import SweepFinder
 from tools.support.media import encode, plain_decode
+from tools.support.work import WorkOfThread, watch
 
 FRAMES, KEYS, STREAMS = 96, ("a", "b", "c"), ("left", "right")
 OVERLAPPING = Windows(8, step=2)
@@ -38,36 +38,18 @@ class Noting(LMDBVideoDataset):
     """Samples say who read them, and what that thread sent to decoders and converted meanwhile."""
 
     def __getitem__(self, index):
-        _work.sent, _work.converted = [], []
+        _work.sent, _work.painted = [], []
         sample = super().__getitem__(index)
         worker = (os.getpid(), threading.get_ident())
-        return sample | {"worker": worker, "sent": _work.sent, "converted": _work.converted}
+        return sample | {"worker": worker, "sent": _work.sent, "converted": _work.painted}
 
 
-_work = threading.local()
+_work = WorkOfThread()
 
 
 @pytest.fixture(autouse=True)
 def noted_work(monkeypatch):
-    """Like `sent`, but by thread, so that it can travel with the samples."""
-    targets = cursor._targets
-
-    def noting_targets(wanted):
-        _work.converted.extend(wanted.values())
-        return targets(wanted)
-
-    def noting(decode):
-        def noting_decode(self, feeds, canvas):
-            results = decode(self, feeds, canvas)
-            for feed, progress in zip(feeds, results, strict=True):
-                _work.sent.extend(feed.packets[: progress.sent])
-            return results
-
-        return noting_decode
-
-    monkeypatch.setattr(cursor, "_targets", noting_targets)
-    for kind in (cursor.compiled.CompiledDecoder, cursor.PlainDecoder):
-        monkeypatch.setattr(kind, "decode", noting(kind.decode))
+    watch(monkeypatch, _work)
 
 
 def windows(made, frames=OVERLAPPING, streams=STREAMS[:1], **options):

@@ -89,5 +89,6 @@ def feed(read: Read, next_range: Any, /) -> bool | None:
 def forget(decoder: Decoder, /) -> None:
     """Let go of its position in a track, and of the frames that it holds."""
 
-def counts(decoder: Decoder, /) -> tuple[int, int, int, int]:
-    """Its openings, the packets sent and the frames painted so far, and the frames that it holds."""
+def num_held(decoder: Decoder, /) -> int: ...
+def work_of(read: Read, /) -> tuple[int, list[int], list[int]]:
+    """How often it has opened FFmpeg's decoder, the packets that it has sent, and the frames painted."""

@@ -37,7 +37,7 @@ struct Decoder {
     AVPacket *packet;
     AVFrame *frame, *held[MOST_HELD];
     void *hash_state;
-    Counts counts;
+    size_t num_held;
 };
 
 Decoder *decoder_new(const char *name, const char *pixel_format, const char *options, uint32_t tag,
@@ -78,14 +78,13 @@ void decoder_free(Decoder *decoder) {
 }
 
 void decoder_forget(Decoder *decoder) {
-    while (decoder->counts.held) ffmpeg.av_frame_free(&decoder->held[--decoder->counts.held]);
+    while (decoder->num_held) ffmpeg.av_frame_free(&decoder->held[--decoder->num_held]);
     decoder->position.is_known = false;
 }
 
-Counts decoder_counts(const Decoder *decoder) { return decoder->counts; }
+size_t decoder_num_held(const Decoder *decoder) { return decoder->num_held; }
 
 static bool reopen(Decoder *decoder) {
-    decoder->counts.opened++;
     ffmpeg.avcodec_free_context(&decoder->context);
     if (!decoder->codec || !(decoder->context = ffmpeg.avcodec_alloc_context3(decoder->codec))) return false;
     decoder->parameters->codec_type = decoder->codec->type;
@@ -134,7 +133,7 @@ static bool deliver(Decoder *decoder, Read *read, const AVFrame *frame, Target *
             memmove(target->pixels, previous->pixels, painter_out_bytes(target->painter));
         } else {
             if (!paint(target->painter, &picture, target->pixels)) return false;
-            decoder->counts.painted++;
+            target->was_painted = true;
         }
         target->is_done = true;
         read->waiting--;
@@ -167,7 +166,7 @@ bool decoder_begin(Decoder *decoder, Read *read, const Table *table) {
     if (!plan_targets(plan, table)) return false;
     bool painted = true;
     size_t still_held = 0;
-    for (size_t i = 0; i < decoder->counts.held; i++) {
+    for (size_t i = 0; i < decoder->num_held; i++) {
         AVFrame *frame = decoder->held[i];
         Target *target = plan->targets, *end = target + plan->num_targets;
         while (target < end && target->row->packet != frame->pts) target++;
@@ -175,17 +174,17 @@ bool decoder_begin(Decoder *decoder, Read *read, const Table *table) {
         if (target < end && is_to_hold(read, target)) decoder->held[still_held++] = frame;
         else ffmpeg.av_frame_free(&frame);
     }
-    decoder->counts.held = still_held;
+    decoder->num_held = still_held;
     read->waiting = 0;
     return painted && plan_runs(plan, table, &decoder->position);
 }
 
 static void hold(Decoder *decoder, const AVFrame *frame) {
-    for (size_t i = 0; i < decoder->counts.held; i++) {
+    for (size_t i = 0; i < decoder->num_held; i++) {
         if (decoder->held[i]->pts == frame->pts) return;
     }
-    AVFrame *reference = decoder->counts.held < MOST_HELD ? ffmpeg.av_frame_clone(frame) : NULL;
-    if (reference) decoder->held[decoder->counts.held++] = reference;
+    AVFrame *reference = decoder->num_held < MOST_HELD ? ffmpeg.av_frame_clone(frame) : NULL;
+    if (reference) decoder->held[decoder->num_held++] = reference;
 }
 
 // So that the run decodes as it did for the packer.
@@ -201,11 +200,12 @@ static bool begin_run(Decoder *decoder, Read *read, const Run *run) {
         return true;
     }
     decoder->flush_resets = read->resets != NEVER;
+    read->openings++;
     return reopen(decoder);
 }
 
 // False if it is not as it was written.
-static bool send(Decoder *decoder, const Read *read, const Packet *packet, const uint8_t *range) {
+static bool send(Decoder *decoder, const Read *read, Packet *packet, const uint8_t *range) {
     const uint8_t *bytes = range + (packet->row->offset - read->plan.ranges[packet->range].offset);
     if ((uint32_t)xxh3.of(bytes, packet->row->size) != packet->row->checksum) return false;
     if (decoder->flush_resets && read->resets == WITHOUT_PARAMETER_SETS) {
@@ -221,7 +221,7 @@ static bool send(Decoder *decoder, const Read *read, const Packet *packet, const
     Position *position = &decoder->position;
     position->sent[position->num_sent++ % REMEMBERED_PACKETS] = packet->number;
     position->next_packet = packet->number + 1;
-    decoder->counts.sent++;
+    packet->was_sent = true;
     return true;
 }
 

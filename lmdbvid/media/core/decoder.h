@@ -21,6 +21,7 @@ typedef struct {
     const char *hash_prefix;    // if frames are to be compared with their hashes
     size_t run, packet, range;  // the next of each
     size_t waiting;             // targets of the run, if it has begun
+    int openings;               // of FFmpeg's decoder
 } Read;
 
 // Completes the plan, which has its targets. Those that the decoder holds are painted at once.
@@ -35,9 +36,4 @@ Outcome decoder_feed(Decoder *decoder, Read *read, const uint8_t *bytes, size_t 
 // Lets go of its position, and of the frames that it holds.
 void decoder_forget(Decoder *decoder);
 
-typedef struct {
-    size_t opened, sent, painted;  // since it was made
-    size_t held;                   // frames, now
-} Counts;
-
-Counts decoder_counts(const Decoder *decoder);
+size_t decoder_num_held(const Decoder *decoder);

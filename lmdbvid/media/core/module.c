@@ -274,11 +274,9 @@ static PyObject *forget(PyObject *Py_UNUSED(module), PyObject *capsule) {
     Py_RETURN_NONE;
 }
 
-static PyObject *counts(PyObject *Py_UNUSED(module), PyObject *capsule) {
+static PyObject *num_held(PyObject *Py_UNUSED(module), PyObject *capsule) {
     Decoder *decoder = PyCapsule_GetPointer(capsule, DECODER);
-    if (!decoder) return NULL;
-    Counts c = decoder_counts(decoder);
-    return Py_BuildValue("nnnn", (Py_ssize_t)c.opened, (Py_ssize_t)c.sent, (Py_ssize_t)c.painted, (Py_ssize_t)c.held);
+    return decoder ? PyLong_FromSize_t(decoder_num_held(decoder)) : NULL;
 }
 
 // A read, with all that it points into.
@@ -357,7 +355,7 @@ static PyObject *ranges_of(const Plan *plan) {
 
 static bool begin(HeldRead *held) {
     // Planning is too short to be worth letting go of the GIL, unless there are frames to paint.
-    PyThreadState *thread = decoder_counts(held->decoder).held ? PyEval_SaveThread() : NULL;
+    PyThreadState *thread = decoder_num_held(held->decoder) ? PyEval_SaveThread() : NULL;
     bool planned = decoder_begin(held->decoder, &held->read, &held->table);
     if (thread) PyEval_RestoreThread(thread);
     return planned;
@@ -398,6 +396,29 @@ static PyObject *feed(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return outcome == WANTS_MORE ? Py_NewRef(Py_None) : PyBool_FromLong(outcome == FINISHED);
 }
 
+static bool append_number(PyObject *list, int64_t value) {
+    PyObject *number = PyLong_FromLongLong(value);
+    bool appended = number && PyList_Append(list, number) == 0;
+    Py_XDECREF(number);
+    return appended;
+}
+
+static PyObject *work_of(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    HeldRead *held = PyCapsule_GetPointer(capsule, READ);
+    PyObject *work = held ? Py_BuildValue("i[][]", held->read.openings) : NULL;
+    if (!work) return NULL;
+    const Plan *plan = &held->read.plan;
+    for (size_t i = 0; work && i < plan->num_packets; i++) {
+        const Packet *packet = &plan->packets[i];
+        if (packet->was_sent && !append_number(PyTuple_GetItem(work, 1), packet->number)) Py_CLEAR(work);
+    }
+    for (size_t i = 0; work && i < plan->num_targets; i++) {
+        const Target *target = &plan->targets[i];
+        if (target->was_painted && !append_number(PyTuple_GetItem(work, 2), target->frame)) Py_CLEAR(work);
+    }
+    return work;
+}
+
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"link_ffmpeg", link_ffmpeg, METH_VARARGS, NULL},
@@ -413,7 +434,8 @@ static PyMethodDef methods[] = {
     {"begin_read", begin_read, METH_VARARGS, NULL},
     {"feed", feed, METH_VARARGS, NULL},
     {"forget", forget, METH_O, NULL},
-    {"counts", counts, METH_O, NULL},
+    {"num_held", num_held, METH_O, NULL},
+    {"work_of", work_of, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

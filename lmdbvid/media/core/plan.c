@@ -63,7 +63,7 @@ static bool add_packet(Plan *plan, const Row *row, int64_t number) {
         plan->ranges[plan->num_ranges++] = (Range){row->offset, row->size};
     }
     if (!make_room((void **)&plan->packets, plan->num_packets, sizeof(Packet))) return false;
-    plan->packets[plan->num_packets++] = (Packet){row, number, plan->num_ranges - 1};
+    plan->packets[plan->num_packets++] = (Packet){row, number, plan->num_ranges - 1, false};
     return true;
 }
 

@@ -33,13 +33,14 @@ typedef struct {
     uint8_t *pixels;
     bool is_to_hold;  // for a later read, if it passes by
     const Row *row;
-    bool is_done;
+    bool is_done, was_painted;  // one that is done without is a copy
 } Target;
 
 typedef struct {
     const Row *row;
     int64_t number;  // its frame comes out with this
     size_t range;    // the one that it lies in
+    bool was_sent;
 } Packet;
 
 // The frames with one entry point.

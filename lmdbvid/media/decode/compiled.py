@@ -34,7 +34,7 @@ class CompiledDecoder:
 
     @property
     def num_held(self) -> int:
-        return core.native.counts(self.native)[3]
+        return core.native.num_held(self.native)
 
     def end_sweep(self) -> None:
         core.native.forget(self.native)

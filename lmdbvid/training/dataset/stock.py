@@ -14,7 +14,7 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
@@ -35,6 +35,17 @@ class _Loan:
     borrowers: tuple[int, ...] = ()  # the ids of datasets
 
 
+class _Batch(NamedTuple):
+    indices: Sequence[int]
+    contents: list[int]
+    contexts: list[SampleContext]
+
+    def is_of(self, indices: Sequence[int]) -> bool:
+        """A batch sampler may fill one list again and again, so its contents must be the same objects too."""
+        is_same_list = indices is self.indices and len(indices) == len(self.contents)
+        return is_same_list and all(map(operator.is_, indices, self.contents))
+
+
 class _Lender(threading.local):
     def __init__(self) -> None:
         self.latest: weakref.ref[_Loan] | None = None  # made or used
@@ -42,7 +53,7 @@ class _Lender(threading.local):
         self.origin: object = None  # of those. Someone may keep the indices of an earlier one
         # Nothing says where a sample or a batch begins, but that it is another than the last.
         self.sample: tuple[weakref.ref[_Loan], SampleContext] | None = None
-        self.batch: tuple[Sequence[int], list[int], list[SampleContext]] | None = None
+        self.batch: _Batch | None = None
 
 
 _lender = _Lender()
@@ -116,6 +127,7 @@ def _loan_for(index: int, dataset: object) -> _Loan | None:
     if isinstance(index, SeededIndex):
         loan: _Loan | None = index.loan
     else:
+        _lender.batch = None  # or its indices would lend their draws after their loader has ended
         latest = _lender.latest() if _lender.latest else None
         loan = _expecting(index, dataset) or latest
         if loan is None or loan.was_pickled:
@@ -157,14 +169,11 @@ def context_of_lone(index: int, dataset: object) -> SampleContext:
 
 def contexts_of_batch(indices: Sequence[int], dataset: object) -> list[SampleContext]:
     """A `StackDataset` hands one list to each of its datasets, and their reads count together."""
-    if _lender.batch:
-        earlier, contents, contexts = _lender.batch
-        # A batch sampler may fill one list again and again, so its contents must be the same objects too.
-        if earlier is indices and len(indices) == len(contents) and all(map(operator.is_, indices, contents)):
-            return contexts
+    if _lender.batch and _lender.batch.is_of(indices):
+        return _lender.batch.contexts
     loans = [_loan_for(index, dataset) for index in indices]
     contexts = [SampleContext(loan.draw if loan else None) for loan in loans]
-    _lender.batch = indices, list(indices), contexts
+    _lender.batch = _Batch(indices, list(indices), contexts)
     return contexts
 
 

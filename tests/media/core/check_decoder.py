@@ -9,11 +9,13 @@ from typing import NamedTuple
 import av
 import numpy as np
 import pytest
-from lmdbvid.media.decode.feed import Feed, Start
 
+from lmdbvid.format.blob import checksum
 from lmdbvid.media.core import native
 from lmdbvid.media.decode import compiled
+from lmdbvid.media.decode.decoder import Resets, frame_hash, hash_prefix
 from lmdbvid.media.pixels.painter import layout_of, paint
+from lmdbvid.media.track import ROW
 from tools.support.media import encode
 
 from .guard_pages import guarded, guarded_copy
@@ -34,24 +36,38 @@ def new_painter(shape=SHAPE, orientation=0):
 
 
 class Stream(NamedTuple):
-    """A video's packets, and what the painter makes of the frame that PyAV decodes from each."""
+    """A video's packets and frame table, and what the painter makes of each frame that PyAV decodes."""
 
     decoder_name: str
     extradata: bytes
     data: list[bytes]
-    flags: list[int]
+    frames: np.ndarray  # the table, without the packets' places
+    hash_prefix: str
     pixels: np.ndarray
 
     def decoder(self, pixel_format="yuv420p"):
         options = f"threads=1,video_size={SHAPE[1]}x{SHAPE[0]}"
         return native.decoder(self.decoder_name, pixel_format, options, 0, self.extradata)
 
-    def feed(self, wanted, start=Start.REOPEN, first=0, keep=()):
-        """Each packet ends at a guard page, as it may at the end of a pack's mapping."""
-        data = [guarded_copy(packet, at_end=True) for packet in self.data[first:]]
-        targets = [(number, 0, place) for place, number in enumerate(wanted)]
-        numbers = list(range(first, len(self.data)))
-        return Feed(start, data, numbers, self.flags[first:], targets, list(keep))
+    @property
+    def rows(self):
+        rows = self.frames.copy()
+        rows["size"], rows["checksum"] = list(map(len, self.data)), list(map(checksum, self.data))
+        rows["offset"] = rows["size"].cumsum() - rows["size"]
+        return rows
+
+    def arguments(self, decoder, outputs, expected=(), to_hold=(), resets=Resets.ALWAYS, rows=None):
+        pages = ((0, (self.rows if rows is None else rows).tobytes()),)
+        return [decoder, pages, tuple(outputs), list(expected), list(to_hold), resets, self.hash_prefix]
+
+    def read(self, *arguments, **options):
+        """Its work, or None if it fails. Each range ends at a guard page."""
+        if begun := native.begin_read(*self.arguments(*arguments, **options)):
+            for offset, size in begun[1] or [(0, 0)]:
+                data = guarded_copy(b"".join(self.data)[offset : offset + size], at_end=True)
+                if (outcome := native.feed(begun[0], data)) is not None:
+                    return native.work_of(begun[0]) if outcome else None
+        return None
 
 
 def make_stream(path, codec, frames=FRAMES):
@@ -61,12 +77,14 @@ def make_stream(path, codec, frames=FRAMES):
         packets = [packet for packet in container.demux() if packet.size]
         for number, packet in enumerate(packets):
             packet.pts = number
-        pixels = np.zeros((frames, *SIZE, 3), np.uint8)
-        for packet in [*packets, None]:
-            for frame in context.decode(packet):
-                assert paint(new_painter(), frame, pixels[frame.pts])
-        flags = [int(packet.is_keyframe) for packet in packets]
-        return Stream(context.name, context.extradata or b"", list(map(bytes, packets)), flags, pixels)
+        pixels, rows = np.zeros((frames, *SIZE, 3), np.uint8), np.zeros(frames, ROW)
+        decoded = [frame for packet in [*packets, None] for frame in context.decode(packet)]
+        assert all(paint(new_painter(), frame, out) for frame, out in zip(decoded, pixels, strict=True))
+        rows["packet"] = rows["last"] = [frame.pts for frame in decoded]
+        rows["hash"] = [frame_hash(frame, {}) for frame in decoded]
+        rows["flags"] = [packet.is_keyframe for packet in packets]
+        data, prefix = list(map(bytes, packets)), hash_prefix(decoded[0])
+        return Stream(context.name, context.extradata or b"", data, rows, prefix, pixels)
 
 
 @pytest.fixture(scope="module")
@@ -80,64 +98,84 @@ def h264(streams):
     return streams["libx264"]
 
 
-def decode(decoder, feed, painter=None):
-    """The frames, and the feed's (sent, drained, complete); that is None if the frames do not suit."""
-    out = guarded(len(feed.targets) * FRAME_BYTES, at_end=True)
-    results = native.decode(decoder, [feed], [(painter or new_painter(), out)])
-    return out.reshape(-1, *SIZE, 3), results and results[0]
+def decode(stream, decoder, frames, painter=None, **options):
+    """The pixels, and the work."""
+    out = guarded(len(frames) * FRAME_BYTES, at_end=True)
+    work = stream.read(decoder, [(painter or new_painter(), list(frames), out)], **options)
+    return out.reshape(-1, *SIZE, 3), work
 
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_the_loop_gives_the_frames_that_pyav_does(codec, streams):
     stream, rng = streams[codec], np.random.default_rng(0)
     decoder = stream.decoder()
-    for start in [Start.CARRY_ON, Start.FLUSH, Start.REOPEN, Start.FLUSH]:
-        wanted = sorted(rng.choice(FRAMES, rng.integers(1, FRAMES), replace=False).tolist())
-        pixels, (_, _, complete) = decode(decoder, stream.feed(wanted, start))
-        assert complete and np.array_equal(pixels, stream.pixels[wanted])
+    for resets in [*Resets, *Resets]:
+        wanted = rng.integers(FRAMES, size=rng.integers(1, FRAMES)).tolist()
+        pixels, (_, _, painted) = decode(stream, decoder, wanted, resets=resets)
+        assert sorted(painted) == sorted(set(wanted)) and np.array_equal(pixels, stream.pixels[wanted])
 
 
-def test_each_target_has_its_own_painter_and_place(h264):
-    plain, mirrored = guarded(2 * FRAME_BYTES, at_end=True), guarded(3 * FRAME_BYTES, at_end=True)
-    feeds = [
-        h264.feed([])._replace(targets=[(8, 1, 2), (9, 0, 0), (9, 1, 0)]),
-        h264.feed([], Start.FLUSH)._replace(targets=[(2, 0, 1), (2, 1, 1)]),
-    ]
-    native.decode(h264.decoder(), feeds, [(new_painter(), plain), (new_painter(orientation=1), mirrored)])
+def test_each_output_has_its_own_painter_and_places(h264):
+    plain, mirrored = guarded(2 * FRAME_BYTES, at_end=True), guarded(4 * FRAME_BYTES, at_end=True)
+    outputs = [(new_painter(), [9, 2], plain), (new_painter(orientation=1), [9, 2, 8, -1], mirrored)]
+    assert h264.read(h264.decoder(), outputs)
     assert np.array_equal(plain.reshape(2, *SIZE, 3), h264.pixels[[9, 2]])
-    assert np.array_equal(mirrored.reshape(3, *SIZE, 3), h264.pixels[[9, 2, 8], :, ::-1])
+    assert np.array_equal(mirrored.reshape(4, *SIZE, 3)[:3], h264.pixels[[9, 2, 8], :, ::-1])
+    assert not mirrored[3 * FRAME_BYTES :].any()
 
 
 def test_it_carries_on_with_the_frames_that_it_holds(streams):
     stream = streams["mpeg4"]
     decoder = stream.decoder()
-    _, (sent, _, _) = decode(decoder, stream.feed([5], keep=[2, 3, 4]))
-    assert native.hold_only(decoder, [3, 4, 9]) == [3, 4]
-    pixels, (_, _, complete) = decode(decoder, stream.feed([3, 4, 8], Start.CARRY_ON, first=sent))
-    assert complete and np.array_equal(pixels, stream.pixels[[3, 4, 8]])
-    _, (_, drained, complete) = decode(decoder, stream.feed([2], Start.CARRY_ON, first=FRAMES))
-    assert drained and not complete
+    _, (_, first_sent, _) = decode(stream, decoder, [5], expected=range(FRAMES), to_hold=[2, 3, 4])
+    assert native.num_held(decoder) == 3
+    pixels, (opened, sent, _) = decode(stream, decoder, [3, 4, 8], expected=range(FRAMES), to_hold=[4])
+    assert np.array_equal(pixels, stream.pixels[[3, 4, 8]])
+    assert (opened, first_sent + sent, native.num_held(decoder)) == (0, list(range(9)), 1)
+    native.forget(decoder)
+    assert decode(stream, decoder, [9])[1][1] == list(range(10))
 
 
 def test_it_holds_a_bounded_number_of_frames(streams):
     stream, count = streams["mpeg4"], 300
-    stream = stream._replace(data=stream.data[:1] * count, flags=[1] * count)
-    decoder = stream.decoder()
-    decode(decoder, stream.feed([count - 1], keep=range(count)))
-    assert 0 < len(native.hold_only(decoder, list(range(count)))) < count
+    frames = stream.frames[:1].repeat(count)
+    frames["packet"] = frames["last"] = range(count)
+    stream, decoder = stream._replace(data=stream.data[:1] * count, frames=frames), stream.decoder()
+    assert decode(stream, decoder, [count - 1], to_hold=range(count))[1]
+    assert 0 < native.num_held(decoder) < count
 
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_damaged_packets_leave_the_decoder_usable(codec, streams):
     stream, rng = streams[codec], np.random.default_rng(0)
-    decoder, everything = stream.decoder(), list(range(FRAMES))
+    decoder, everything = stream.decoder(), range(FRAMES)
     for _ in range(10):
         data = list(stream.data)
         for number in rng.integers(0, FRAMES, 3):
             data[number] = data[number][: rng.integers(len(data[number]) + 1)] + rng.bytes(rng.integers(9))
-        decode(decoder, stream._replace(data=data).feed(everything, Start.FLUSH, keep=everything))
-        native.hold_only(decoder, [])
-    assert np.array_equal(decode(decoder, stream.feed(everything))[0], stream.pixels)
+        decode(stream._replace(data=data, hash_prefix=None), decoder, everything, to_hold=everything)
+        native.forget(decoder)
+    assert np.array_equal(decode(stream, decoder, everything, resets=Resets.NEVER)[0], stream.pixels)
+
+
+@pytest.mark.parametrize("column", ["checksum", "hash"])
+def test_what_is_not_as_it_was_written_fails_the_read(column, h264):
+    rows = h264.rows
+    rows[column][0] ^= 1
+    pixels, work = decode(h264, h264.decoder(), [0], rows=rows)
+    assert work is None and not pixels.any()
+
+
+def test_any_frame_table_stays_within_the_buffers(h264):
+    rng, decoder, finished = np.random.default_rng(0), h264.decoder(), 0
+    for _ in range(300):
+        rows = h264.rows
+        column = str(rng.choice(["packet", "entry", "last", "offset", "size", "flags"]))
+        values = np.array([0, 1, 5, FRAMES, 2**31, 2**32 - 1, 2**63, 2**64 - 1], np.uint64)
+        rows[column][rng.integers(FRAMES)] = rng.choice(values).astype(rows[column].dtype)
+        frames = rng.integers(FRAMES + 1, size=3).tolist()
+        finished += bool(decode(h264, decoder, frames, rows=rows, to_hold=frames[:1])[1])
+    assert 0 < finished < 300
 
 
 def test_frames_that_are_not_as_announced_are_not_painted(h264):
@@ -148,52 +186,41 @@ def test_frames_that_are_not_as_announced_are_not_painted(h264):
         (h264._replace(decoder_name="no such decoder").decoder(), None),
         (native.decoder("h264", "yuv420p", "no_such_option=1", 0, b""), None),
     ]:
-        pixels, progress = decode(decoder, h264.feed([0]), painter)
-        assert progress is None and not pixels.any()
+        pixels, work = decode(h264, decoder, [0], painter)
+        assert work is None and not pixels.any()
 
 
-def bad_decode_calls(stream):
-    """Arguments for `native.decode`, each with one thing wrong."""
-    feed, painter = stream.feed([0, 1]), new_painter()
-    out = guarded(2 * FRAME_BYTES, at_end=True)
-    good = {"decoder": stream.decoder(), "feeds": [feed], "outputs": [(painter, out)]}
-    bad_feeds = [
+def bad_beginnings(stream):
+    """Arguments for `native.begin_read`, each with one thing wrong."""
+    decoder, painter, out = stream.decoder(), new_painter(), guarded(2 * FRAME_BYTES, at_end=True)
+    output = (painter, [0, 1], out)
+    bad_outputs = [
         None,
-        feed[:-1],
-        feed._replace(data=tuple(feed.data)),
-        feed._replace(data=[*feed.data[:-1], "text"]),
-        feed._replace(packets=feed.packets[:-1]),
-        feed._replace(packets=[2**70] * FRAMES),
-        feed._replace(flags=[]),
-        feed._replace(keep=["text"]),
-        feed._replace(targets=feed.targets[::-1]),
-        *(feed._replace(targets=[(0, 0, position)]) for position in (-1, 2, 2**63 - 1, 2**70)),
-        *(feed._replace(targets=[target]) for target in [(0, -1, 0), (0, 1, 0), (0, 0), [0, 0, 0], None]),
+        output[:2],
+        *((other, [0], out) for other in (None, decoder)),
+        *((painter, frames, out) for frames in ((0,), ["text"], [2**70], [0, 1, 2])),
+        *((painter, [0, 1], one) for one in (bytearray(), bytearray(len(out) - 1), bytes(len(out)))),
     ]
-    bad_buffers = (bytearray(), bytearray(2 * FRAME_BYTES - 1), bytes(2 * FRAME_BYTES))
     changes = [
-        *({"feeds": [feed, bad]} for bad in bad_feeds),
-        *({"decoder": other} for other in (None, painter)),
-        *({"outputs": [(painter, out), bad]} for bad in (None, (None, out), (good["decoder"], out))),
-        *({"outputs": [(painter, buffer)]} for buffer in bad_buffers),
+        *((0, other) for other in (None, painter)),
+        *((1, pages) for pages in ([], (None,), ((0, "text"),), ((2**70, b""),))),
+        *((2, (output, bad)) for bad in bad_outputs),
+        *((place, numbers) for place in (3, 4) for numbers in ((1,), ["text"])),
     ]
-    return [list((good | change).values()) for change in changes]
+    good = stream.arguments(decoder, [output])
+    return [[*good[:place], bad, *good[place + 1 :]] for place, bad in changes]
 
 
 REFUSALS = (ValueError, TypeError, IndexError, OverflowError, BufferError, SystemError)
 
 
-def test_decode_refuses_bad_arguments_and_writes_nothing(h264):
-    for arguments in bad_decode_calls(h264):
+def test_bad_arguments_are_refused(h264):
+    for arguments in bad_beginnings(h264):
         with pytest.raises(REFUSALS):
-            native.decode(*arguments)
-        assert not any(arguments[-1][0][1])
-
-
-def test_hold_only_refuses_bad_arguments(h264):
-    for arguments in [(new_painter(), []), (h264.decoder(), [1, "text"]), (h264.decoder(), (1,))]:
-        with pytest.raises((ValueError, TypeError)):
-            native.hold_only(*arguments)
+            native.begin_read(*arguments)
+    for function in (native.forget, native.num_held, native.work_of, lambda read: native.feed(read, b"")):
+        with pytest.raises(ValueError, match="PyCapsule"):
+            function(new_painter())
 
 
 def test_paint_refuses_buffers_that_do_not_fit():
@@ -240,12 +267,11 @@ def test_nothing_leaks(h264):
     def bytes_after(rounds):
         for _ in range(rounds):
             decoder = h264.decoder()
-            for start in (Start.REOPEN, Start.REOPEN, Start.FLUSH):
-                decode(decoder, h264.feed([3], start, keep=[0, 1, 2]))
-            native.hold_only(decoder, [0])
-            for arguments in bad_decode_calls(h264):
+            for resets in Resets:
+                decode(h264, decoder, [3], to_hold=[0, 1, 2], resets=resets)
+            for arguments in bad_beginnings(h264):
                 with contextlib.suppress(*REFUSALS):
-                    native.decode(*arguments)
+                    native.begin_read(*arguments)
         gc.collect()
         sys._clear_type_cache()  # it keeps the names of attributes that C code has looked up
         return allocated_bytes()

@@ -11,7 +11,14 @@ from av.video.format import names as PIXEL_FORMATS
 
 from lmdbvid.media.core import native
 from lmdbvid.media.pixels.orientation import TRANSPOSE, turn_shape, upright
-from lmdbvid.media.pixels.painter import KERNELS, MATRICES, MIN_EXACT_WIDTH, layout_of, rounds_as_ffmpeg
+from lmdbvid.media.pixels.painter import (
+    KERNELS,
+    MATRICES,
+    MIN_EXACT_WIDTH,
+    Model,
+    layout_of,
+    rounds_as_ffmpeg,
+)
 from lmdbvid.media.pixels.reference import resize, to_rgb
 
 from .guard_pages import guarded
@@ -126,7 +133,8 @@ def reference_with_repeated_chroma(case, planes):
         return reference(case, planes)
     luma, *chroma = planes
     chroma = [plane.repeat(1 << layout.shift_y, 0).repeat(1 << layout.shift_x, 1) for plane in chroma]
-    name = f"yuv{'j' if layout.full_range else ''}444p{f'{layout.bits}le' if layout.bits > 8 else ''}"
+    is_full_range = layout.model == Model.FULL_RANGE_YUV
+    name = f"yuv{'j' if is_full_range else ''}444p{f'{layout.bits}le' if layout.bits > 8 else ''}"
     return reference(case._replace(pixel_format=name), [luma, *(plane[:height, :width] for plane in chroma)])
 
 

@@ -43,7 +43,7 @@ static void choose_part(int side, int *start, int *length) {
 static void choose_case(Layout *layout, View *view) {
     bool resizes = between(0, 3);
     *layout = (Layout){.planes = 3, .shift_y = 1, .shift_x = 1, .bits = 8};
-    layout->full_range = between(0, 1);
+    layout->model = between(YUV, RGB);
     layout->height = 2 * between(1, 20);
     layout->width = 2 * between(1, 8 << between(0, 6));
     if (resizes) {
@@ -53,6 +53,13 @@ static void choose_case(Layout *layout, View *view) {
         layout->shift_y = between(0, 2);
         layout->shift_x = between(0, 2);
         layout->bits = between(0, 3) ? 8 : between(9, 16);
+    }
+    if (layout->model == JPEG_YUV && !resizes) {
+        layout->shift_x = between(0, 1);
+        layout->shift_y = between(0, layout->shift_x);
+    } else if (layout->model == RGB) {
+        layout->planes = 3;
+        layout->shift_y = layout->shift_x = 0;
     }
     choose_part(layout->height, &view->top, &view->height);
     choose_part(layout->width, &view->left, &view->width);
@@ -72,6 +79,10 @@ static Guarded make_plane(const Layout *layout, int plane, bool at_end, ptrdiff_
     bool extreme = between(0, 1);
     for (size_t i = 0; i < size; i++) buffer.bytes[i] = (uint8_t)(extreme ? 255 * between(0, 1) : between(0, 255));
     return buffer;
+}
+
+static void add_to(uint64_t *checksum, const uint8_t *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++) *checksum = (*checksum ^ bytes[i]) * 1099511628211u;
 }
 
 // Whether both versions give the same pixels, which are added to the checksum.
@@ -94,10 +105,37 @@ static bool paints_alike(const Layout *layout, const View *view, const RowSteps 
         painter_free(painter);
     }
     bool alike = memcmp(outs[0].bytes, outs[1].bytes, size) == 0;
-    for (size_t i = 0; i < size; i++) *checksum = (*checksum ^ outs[1].bytes[i]) * 1099511628211u;
+    add_to(checksum, outs[1].bytes, size);
     for (int plane = 0; plane < layout->planes; plane++) release(planes[plane]);
     for (int version = 0; version < 2; version++) release(outs[version]);
     return alike;
+}
+
+// The same for the steps of decoding: a JPEG's blocks, and a tile's bits and gradient.
+static bool decodes_alike(const RowSteps *vector, uint64_t *checksum) {
+    int count = between(1, 5), height = between(1, 9), width = between(1, 128);
+    int16_t blocks[5 * 64] = {0}, quantisers[64];
+    for (int i = 0; i < 64; i++) quantisers[i] = (int16_t)between(1, 3);
+    for (int i = 0; i < 4 * count; i++) {  // within what an index allows
+        int place = i / 4 * 64 + between(0, 63);
+        blocks[place] = (int16_t)between(-340, 340);
+    }
+    size_t sizes[] = {64 * (size_t)count, (size_t)(height * width), 16 * (size_t)height};
+    uint8_t noise[9 * 128], results[2][64 * 5 + 9 * 128 + 16 * 9] = {0};
+    for (size_t i = 0; i < sizeof noise; i++) noise[i] = (uint8_t)between(0, 255);
+    for (int version = 0; version < 2; version++) {
+        const RowSteps *steps = version ? vector : &PORTABLE_ROWS;
+        Guarded outs[] = {guarded(sizes[0], true), guarded(sizes[1], true), guarded(sizes[2], true)};
+        steps->inverse_dct(outs[0].bytes, 8 * count, &(BlockRow){blocks, 64, 8, count}, quantisers);
+        steps->undo_gradient(outs[1].bytes, width, noise, height, width);
+        steps->transpose_bits(memcpy(outs[2].bytes, noise, sizes[2]), sizes[2]);
+        for (size_t i = 0, offset = 0; i < 3; offset += sizes[i++]) {
+            memcpy(results[version] + offset, outs[i].bytes, sizes[i]);
+            release(outs[i]);
+        }
+    }
+    add_to(checksum, results[1], sizeof results[1]);
+    return memcmp(results[0], results[1], sizeof results[0]) == 0;
 }
 
 int main(int argc, char **argv) {
@@ -105,6 +143,10 @@ int main(int argc, char **argv) {
     int count = argc == 2 ? atoi(argv[1]) : 0, painted = 0;
     uint64_t checksum = 0;
     for (int number = 0; number < count; number++) {
+        if (!decodes_alike(vector, &checksum)) {
+            fprintf(stderr, "case %d: %s decodes otherwise than the portable code\n", number, vector->name);
+            return 1;
+        }
         Layout layout;
         View view = {0};
         choose_case(&layout, &view);

@@ -28,8 +28,6 @@ from lmdbvid import (
     pack,
     verify,
 )
-from lmdbvid.media.decode.compiled import CompiledDecoder
-from lmdbvid.media.decode.plain import PlainDecoder
 from lmdbvid.packs.item import StoredItem
 from tools.support.media import encode, image_bytes, numbered_frames, numbers_in, plain_decode, write
 from tools.support.values import image_file, noise, video_file
@@ -52,27 +50,6 @@ def film(tmp_path_factory):
     return packed_items(folder, [Item("a", file)]), plain_decode(file)
 
 
-@pytest.fixture
-def sent(monkeypatch):
-    """How often each packet went to a decoder."""
-    counts, frames, decode = Counter(), PlainDecoder.frames, CompiledDecoder.decode
-
-    def counting(self, feeds, canvas):
-        results = decode(self, feeds, canvas)
-        counts.update(
-            packet
-            for feed, result in zip(feeds, results, strict=True)
-            for packet in feed.packets[: result.sent]
-        )
-        return results
-
-    monkeypatch.setattr(
-        PlainDecoder, "frames", lambda self, feed: counts.update(feed.packets) or frames(self, feed)
-    )
-    monkeypatch.setattr(CompiledDecoder, "decode", counting)
-    return counts
-
-
 def cut(frames, indices, crop, flip):
     top, left, height, width = map(int, crop)
     return frames[indices, top : top + height, left : left + width][:, :, :: -1 if flip else 1]
@@ -89,7 +66,7 @@ def test_views_share_what_they_leave_unset_and_decode_once(dtype, film, sent):
     sample = LMDBVideoDataset(
         path, frames=Clip(4), crop=RandomCrop(32, flip=0.5), streams=views, layout="THWC"
     )[0]
-    assert set(sent.values()) == {1}
+    assert set(Counter(sent).values()) == {1}
     indices, shared = sample["frame_indices"], (sample["crop"], sample["flip"])
     assert np.array_equal(sample["plain"], cut(frames, indices, *shared))
     for view, crop, flip in zip(sample["small"], sample["small_crop"], sample["small_flip"], strict=True):

@@ -301,7 +301,7 @@ def part_large_pack(media: Path | None) -> dict[str, Any]:
     }
 
 
-def load_long(path: Path, workers: int, loose: bool) -> None:
+def load_long(path: Path, workers: int, loose: bool, step_seconds: float = 0) -> None:
     dataset = WORKLOADS["long"].dataset(Store(path))
     if loose:
         loader = DataLoader(
@@ -314,15 +314,19 @@ def load_long(path: Path, workers: int, loose: bool) -> None:
         loader = ClipLoader(repeated(dataset, 160), 5, workers=workers, multiprocessing_context="fork")
     for batch in loader:
         batch["video"].flatten()[::4096].sum()
+        time.sleep(step_seconds)
 
 
 def part_large_batches(media: Path | None) -> dict[str, Any]:
     path = WORKLOADS["long"].pack(media, transcode=True).path
-    two, eight, usual = (
-        peak(watch(load_long, path, *case)[1]).total for case in ((2, False), (8, False), (8, True))
-    )
+    runs = [
+        [peak(watch(load_long, path, workers, False, step_seconds)[1]).total for workers in (2, 8)]
+        for step_seconds in (0, 0, 0, 0.05, 0.2, 0.2)
+    ]
+    ratios, usual = [eight / two for two, eight in runs], peak(watch(load_long, path, 8, True)[1]).total
+    two, eight = np.max(runs, axis=0).tolist()
     cells = [
-        f"{two:,.0f} and {eight:,.0f} MB ({eight / two:.2f}x)",
+        f"{two:,.0f} and {eight:,.0f} MB ({min(ratios):.2f}x to {max(ratios):.2f}x, in 6 runs)",
         f"{usual:,.0f} MB with 8 stock workers on loose files ({usual / eight:.1f}x)",
     ]
     return {

@@ -57,20 +57,25 @@ def main() -> None:
         jobs = {
             "decode": lambda: decode_videos(videos),
             "one": packer(videos, workers=1),
+            "silent": packer(videos, workers=1, audio=False),
             "two": packer(videos, workers=2),
             "small": packer(small, workers=1),
             "transcode": packer(small, workers=1, transcode=True),
+            "lossless": packer(small, workers=1, transcode=True, codec="lossless"),
             "decode photos": lambda: decode_images(photos),
             "photos": packer(photos, workers=1),
         }
         rounds = [{name: timed(job) for name, job in jobs.items()} for _ in range(options.rounds)]
     cpu, wall = ({name: statistics.median(r[name][kind] for r in rounds) for name in jobs} for kind in (0, 1))
     rows = [
-        ["Lossless packing, in CPU time of one plain decode", f"{cpu['one'] / cpu['decode']:.2f}x"],
+        [
+            "Packing H.264, in CPU time of one plain decode of its pictures: without sound, with",
+            f"{cpu['silent'] / cpu['decode']:.2f}x, {cpu['one'] / cpu['decode']:.2f}x",
+        ],
         ["2 workers over 1, in wall time", f"{wall['one'] / wall['two']:.2f}x"],
         [
-            "CPU seconds for a dense file: lossless, transcoded",
-            f"{cpu['small'] / len(small):.2f}, {cpu['transcode'] / len(small):.2f}",
+            "CPU seconds for a dense file: by default, with `--transcode`, with `--codec lossless`",
+            ", ".join(f"{cpu[name] / len(small):.2f}" for name in ("small", "transcode", "lossless")),
         ],
         ["JPEGs packed per CPU second, driver included", f"{len(photos) / cpu['photos']:,.0f}"],
         ["JPEGs decoded by Pillow per CPU second", f"{len(photos) / cpu['decode photos']:,.0f}"],

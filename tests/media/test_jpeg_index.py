@@ -14,7 +14,7 @@ from tools.support.jpegs import random_jpeg
 from tools.support.media import image_bytes, picture, plain_image
 
 pytestmark = pytest.mark.core
-RELEASED = ROOT / "tests" / "released" / "format1" / "packed"
+RELEASED = ROOT / "tests" / "released" / "format1" / "single"
 
 
 def packed(items, path):

@@ -179,7 +179,10 @@ class WorkerThreads:
             progress.error = error
         result, batch = Result(progress.job.number, collated, progress.error), progress.batch
         del progress.batch, progress.samples, progress.error  # other threads may still refer to `progress`
-        self._results.put(self._make_sendable(result, batch) if self._make_sendable else result)
+        if self._make_sendable:
+            result = self._make_sendable(result, batch)
+        del batch, collated  # first, or a quick loop could find the slot still held here, and take a new one
+        self._results.put(result)
 
     def _seeds_of_batch(self, job: Job) -> contextlib.AbstractContextManager[None]:
         if self._collate is default_collate:

@@ -21,8 +21,8 @@ from benchmarks.support import peers
 from benchmarks.support.common import WORK, parser, publish_measured
 from benchmarks.support.races import read
 from benchmarks.support.workloads import WORKLOADS, Request, unpacked
-from lmdbvid.media.decode import parking
 from lmdbvid.media.decode.plan import plan_frames
+from lmdbvid.media.reading import parking
 from tools.support.report import table
 
 

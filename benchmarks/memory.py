@@ -38,7 +38,7 @@ from benchmarks.support.workloads import WORKLOADS, unpacked
 from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Store, Windows, pack
 from lmdbvid.edit.workers.job import pack_item
 from lmdbvid.format.spool import Spool
-from lmdbvid.media.decode import parking
+from lmdbvid.media.reading import parking
 from tools.sample_media import loop_video, panning, scene, write_video
 from tools.support.report import table
 

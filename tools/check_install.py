@@ -13,7 +13,7 @@ import numpy as np
 
 import lmdbvid
 from lmdbvid.media import core
-from lmdbvid.media.decode import compiled
+from lmdbvid.media.reading import compiled
 
 SIDE, FRAMES = 64, 8
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lmdbvid.media.decode import parking
+from lmdbvid.media.reading import parking
 from tools.support.report import DOCS, publish
 
 ROOT = Path(__file__).resolve().parents[2]

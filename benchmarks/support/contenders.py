@@ -11,7 +11,7 @@ import psutil
 
 from lmdbvid import ClipLoader, LMDBVideoDataset
 from lmdbvid.compat import batched
-from lmdbvid.media.decode import parking
+from lmdbvid.media.reading import parking
 
 K = TypeVar("K")
 

@@ -7,7 +7,7 @@ import statistics
 from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
-from lmdbvid.media.decode import compiled
+from lmdbvid.media.reading import compiled
 from tools.support.report import table
 
 from . import common

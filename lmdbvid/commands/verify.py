@@ -19,10 +19,10 @@ from lmdbvid.format import manifest
 from lmdbvid.format.columns import ArrayRef, check_column_file
 from lmdbvid.format.file import PackFile, check_catalogue, damaged
 from lmdbvid.media.decode.decoder import frame_hash
-from lmdbvid.media.decode.pictures import iter_pictures
 from lmdbvid.media.decode.plain import PlainDecoder, decode_frames
 from lmdbvid.media.decode.plan import plan_frames
 from lmdbvid.media.ingest.proof import wrong_frames, wrong_without_droppable
+from lmdbvid.media.reading.pictures import iter_pictures
 from lmdbvid.packs.item import StoredItem
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.store import PackLike, folder_of, version_of

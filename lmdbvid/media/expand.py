@@ -13,11 +13,11 @@ from PIL import Image
 
 from lmdbvid.format.spool import Spool
 from lmdbvid.media.audio.track import AudioTrack
-from lmdbvid.media.decode.pictures import iter_pictures
 from lmdbvid.media.ingest.timeline import timeline_of
 from lmdbvid.media.ingest.transcode import encode_as_ffv1
 from lmdbvid.media.pixels.orientation import displayed_part
 from lmdbvid.media.pixels.values import Values
+from lmdbvid.media.reading.pictures import iter_pictures
 from lmdbvid.media.remux import remux
 from lmdbvid.media.repack import copy_sound
 from lmdbvid.media.track import AS_RGB, Track, TrackReader

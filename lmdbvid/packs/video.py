@@ -19,11 +19,11 @@ from lmdbvid.format.schema import RAGGED
 from lmdbvid.media import core, matching
 from lmdbvid.media.audio import sound
 from lmdbvid.media.audio.track import AudioTrack
-from lmdbvid.media.decode.canvas import Output
-from lmdbvid.media.decode.read import decode_into, iter_pixels
 from lmdbvid.media.pixels.orientation import Box
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.raw.colors import in_color
+from lmdbvid.media.reading.canvas import Output
+from lmdbvid.media.reading.read import decode_into, iter_pixels
 from lmdbvid.media.track import Raw, TrackReader
 
 from . import sheet

@@ -14,15 +14,15 @@ from lmdbvid.compat import cores
 from lmdbvid.errors import InputError, MediaError
 from lmdbvid.format.spool import Spool
 from lmdbvid.media import core
-from lmdbvid.media.decode import compiled
-from lmdbvid.media.decode.canvas import Output
-from lmdbvid.media.decode.pictures import decode_pictures
 from lmdbvid.media.decode.plan import plan_frames
-from lmdbvid.media.decode.read import decode_into, iter_pixels
 from lmdbvid.media.ingest.ingester import Settings
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.pixels.spec import FrameSpec
+from lmdbvid.media.reading import compiled
+from lmdbvid.media.reading.canvas import Output
+from lmdbvid.media.reading.pictures import decode_pictures
+from lmdbvid.media.reading.read import decode_into, iter_pixels
 from lmdbvid.media.repack import repack_tracks
 from lmdbvid.media.track import TrackReader
 from lmdbvid.packs.store import Store

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from lmdbvid import Item, Store, pack
-from lmdbvid.media.decode import compiled
 from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.media.ingest.ingester import Ingester, Settings
+from lmdbvid.media.reading import compiled
 from lmdbvid.media.track import DROPPABLE, TrackReader
 from tools.support.media import assert_exact, encode, pack_one, plain_decode
 

@@ -11,12 +11,12 @@ from PIL import Image
 from lmdbvid import Clip, unpack
 from lmdbvid.media import bitstream
 from lmdbvid.media.decode import plan
-from lmdbvid.media.decode.canvas import Output
-from lmdbvid.media.decode.read import decode_into
 from lmdbvid.media.ingest import indexer, proof
 from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.media.ingest.ingester import Ingester, Settings
 from lmdbvid.media.pixels.spec import FrameSpec
+from lmdbvid.media.reading.canvas import Output
+from lmdbvid.media.reading.read import decode_into
 from lmdbvid.media.track import DROPPABLE, TrackReader
 from tools.support.media import assert_exact, copy_packets, encode, pack_one, picture, plain_decode, psnr
 

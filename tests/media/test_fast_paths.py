@@ -8,9 +8,10 @@ import pytest
 
 from lmdbvid import LMDBVideoDataset, RandomResizedCrop, Store
 from lmdbvid.media import core
-from lmdbvid.media.decode import compiled, images, parking
+from lmdbvid.media.decode import images
 from lmdbvid.media.decode.plain import PlainDecoder
 from lmdbvid.media.pixels import convert, painter
+from lmdbvid.media.reading import compiled, parking
 from tools.support.commands import python
 from tools.support.media import encode, image_bytes, pack_one, plain_decode, psnr, write
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lmdbvid import DamagedPackError, InputError, Item, Store, pack
-from lmdbvid.media.decode import compiled, parking, plain
+from lmdbvid.media.decode import plain
+from lmdbvid.media.reading import compiled, parking
 from tools.support.media import encode, image_bytes, pack_one, plain_decode
 
 X265 = "log-level=none:pools=none:frame-threads=1:keyint=30:min-keyint=30:scenecut=0:"

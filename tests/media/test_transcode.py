@@ -11,14 +11,14 @@ from lmdbvid.media.decode.feed import Start
 
 from lmdbvid import Item, Store, pack, unpack, verify
 from lmdbvid.format.spool import Spool
-from lmdbvid.media.decode import parking
-from lmdbvid.media.decode.compiled import CompiledDecoder
 from lmdbvid.media.decode.decoder import make_packet, open_decoder
 from lmdbvid.media.ingest import transcode
 from lmdbvid.media.ingest.proof import wrong_frames
 from lmdbvid.media.ingest.timeline import steady_timeline
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.pixels.reference import reformat, to_rgb
+from lmdbvid.media.reading import parking
+from lmdbvid.media.reading.compiled import CompiledDecoder
 from lmdbvid.media.track import TrackReader, extents
 from tests.media.test_audio import with_sound
 from tools.sample_media import panning

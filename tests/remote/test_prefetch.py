@@ -39,7 +39,7 @@ from lmdbvid.io import memory, retry
 from lmdbvid.io import prefetch as ahead
 from lmdbvid.io import remote_file as file
 from lmdbvid.io.objects import RemoteObject
-from lmdbvid.media.decode import parking
+from lmdbvid.media.reading import parking
 from lmdbvid.training.dataset.seeds import Draw, SampleSeeds
 from lmdbvid.training.dataset.stock import SeededIndex
 from lmdbvid.training.loader import loader as loader_module

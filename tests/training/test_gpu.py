@@ -27,9 +27,9 @@ from lmdbvid import (
     Stream,
     pack,
 )
-from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.decoder import open_decoder
 from lmdbvid.media.pixels import orientation
+from lmdbvid.media.reading.canvas import Output
 from lmdbvid.training.gpu import delivery
 from lmdbvid.training.gpu.nvdec import Nvdec
 from lmdbvid.training.loader import loader

@@ -3,8 +3,9 @@
 import threading
 
 from lmdbvid.media import core
-from lmdbvid.media.decode import compiled, parking, plain
-from lmdbvid.media.decode.canvas import Canvas
+from lmdbvid.media.decode import plain
+from lmdbvid.media.reading import compiled, parking
+from lmdbvid.media.reading.canvas import Canvas
 
 
 class Work:

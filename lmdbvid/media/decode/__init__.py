@@ -1,1 +1,1 @@
-"""From a track to pictures: plan the packets, fetch them, decode them."""
+"""From packets and image files to pictures, and which packets a frame needs."""

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lmdbvid.media.decode.canvas import Output
+from lmdbvid.media.reading.canvas import Output
 from lmdbvid.packs.video import Video
 from lmdbvid.training import generators
 from lmdbvid.training.batches.batch import MIN_SHARED_BYTES, BatchRow

@@ -13,7 +13,7 @@ from PIL import Image
 
 from lmdbvid.errors import InputError
 from lmdbvid.media.decode.plan import plan_frames
-from lmdbvid.media.decode.read import ranges_to_read
+from lmdbvid.media.reading.read import ranges_to_read
 from lmdbvid.packs.store import Store
 from lmdbvid.packs.video import raw_of, reader_of
 from lmdbvid.training import generators

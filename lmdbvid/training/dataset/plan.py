@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import ByteRange
-from lmdbvid.media.decode.canvas import Output, writers_of
 from lmdbvid.media.decode.plan import plan_frames
-from lmdbvid.media.decode.read import ranges_to_read
 from lmdbvid.media.matching import is_still
-from lmdbvid.media.tiles import read as tiles
+from lmdbvid.media.reading import tiles
+from lmdbvid.media.reading.canvas import Output, writers_of
+from lmdbvid.media.reading.read import ranges_to_read
 from lmdbvid.packs.requests import checked_dtype
 from lmdbvid.packs.video import Video, raw_of, read_into, reader_of
 

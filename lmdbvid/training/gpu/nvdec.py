@@ -19,12 +19,12 @@ from av.video.codeccontext import VideoCodecContext
 
 from lmdbvid.compat import batched
 from lmdbvid.errors import InputError, MediaError
-from lmdbvid.media.decode.canvas import Output
 from lmdbvid.media.decode.decoder import open_decoder, planes_hash
 from lmdbvid.media.decode.plain import Opener, PlainDecoder, decode_frames
 from lmdbvid.media.decode.plan import plan_frames
 from lmdbvid.media.ingest.tracks import describe_codec
 from lmdbvid.media.pixels.orientation import turn_shape
+from lmdbvid.media.reading.canvas import Output
 from lmdbvid.media.track import Codec, Track, TrackReader
 from lmdbvid.packs.video import Video, read_into, reader_of
 

@@ -1,6 +1,6 @@
 """Which samples carry on from the one before them, and so belong with the same worker.
 
-A thread keeps its decoder and its last window's pixels (`media/decode/parking.py`). They serve the next
+A thread keeps its decoder and its last window's pixels (`media/reading/parking.py`). They serve the next
 window only if that thread reads it too. A wrong guess here costs time, and changes no sample.
 """
 

@@ -12,9 +12,9 @@ import pytest
 
 from lmdbvid.format.blob import checksum
 from lmdbvid.media.core import native
-from lmdbvid.media.decode import compiled
 from lmdbvid.media.decode.decoder import Resets, frame_hash, hash_prefix
 from lmdbvid.media.pixels.painter import layout_of, paint
+from lmdbvid.media.reading import compiled
 from lmdbvid.media.track import ROW
 from tools.support.media import encode
 

@@ -15,13 +15,13 @@ from av.codec.context import Flags
 
 from lmdbvid.format.blob import checksum
 from lmdbvid.media import core
+from lmdbvid.media.decode.decoder import Resets, frame_hash, hash_prefix, resets_of
+from lmdbvid.media.decode.plan import Sweep, group_by_entry
 from lmdbvid.media.pixels.convert import Converter
 from lmdbvid.media.pixels.painter import MATRICES, layout_of, noisy_frame, paint
 from lmdbvid.media.track import KEYFRAME, MAX_PIXELS, ROW, Codec, TrackReader
 
 from .canvas import FILLED, Output, Writer
-from .decoder import Resets, frame_hash, hash_prefix, resets_of
-from .plan import Sweep, group_by_entry
 
 LIBAVCODEC_VERSIONS = (62, 63)  # the major versions whose structs are as core/ffmpeg.h declares them
 

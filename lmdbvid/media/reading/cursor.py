@@ -12,14 +12,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from lmdbvid.media.decode.plain import PlainDecoder, decode_frames
+from lmdbvid.media.decode.plan import Plan, Sweep, expected_frames
 from lmdbvid.media.pixels.convert import Picture
 from lmdbvid.media.track import Codec, TrackReader
 
 from . import compiled
 from .canvas import FILLED, Canvas, Output, Writer
 from .pictures import iter_pictures
-from .plain import PlainDecoder, decode_frames
-from .plan import Plan, Sweep, expected_frames
 
 _USUAL_REFERENCE_FRAMES = 6
 

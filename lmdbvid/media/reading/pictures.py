@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from lmdbvid.compat import batched
 from lmdbvid.format.blob import Bytes
+from lmdbvid.media.decode import images, jpeg
+from lmdbvid.media.decode.plain import PlainDecoder, decode_frames
+from lmdbvid.media.decode.plan import Plan, plan_frames
 from lmdbvid.media.pixels.convert import Converter, Picture
 from lmdbvid.media.pixels.orientation import box_around
 from lmdbvid.media.raw import deep
 from lmdbvid.media.raw import images as raw_images
-from lmdbvid.media.tiles import read as tiles
 from lmdbvid.media.track import Track, TrackReader
 
-from . import images, jpeg
+from . import tiles
 from .canvas import Writer
-from .plain import PlainDecoder, decode_frames
-from .plan import Plan, plan_frames
 
 
 def decode_pictures(

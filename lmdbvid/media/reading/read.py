@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from lmdbvid.errors import DamagedPackError
 from lmdbvid.format.blob import ByteRange
+from lmdbvid.media.decode.plan import Plan, expected_frames, group_by_entry
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.track import TrackReader, byte_span
 
 from . import parking
 from .canvas import Canvas, Output, Writer, new_writer, writers_of
 from .pictures import decode_pictures, iter_pictures
-from .plan import Plan, expected_frames, group_by_entry
 
 
 def decode_into(reader: TrackReader, outputs: Sequence[Output]) -> None:

@@ -12,14 +12,14 @@ from lmdbvid.compat import batched
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Bytes, Extent
 from lmdbvid.media import core
-from lmdbvid.media.decode.canvas import Writer
 from lmdbvid.media.pixels.convert import Converter, Part, Picture
 from lmdbvid.media.pixels.orientation import Box, box_around
 from lmdbvid.media.pixels.painter import MATRICES, RGB24, Layout, Model
+from lmdbvid.media.tiles import codec, planes
+from lmdbvid.media.tiles.codec import ENTRY, TILE_SIDE
 from lmdbvid.media.track import AS_RGB, INTERLACED, Track, TrackReader
 
-from . import codec, planes
-from .codec import ENTRY, TILE_SIDE
+from .canvas import Writer
 
 _FRAMES_AT_ONCE = 64
 

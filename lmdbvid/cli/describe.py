@@ -93,7 +93,6 @@ def describe_profile(result: Mapping[str, Any]) -> Iterator[str]:
     yield f"  compiled core: {result['core']}"
     yield "  speed   bytes  quality   after `lmdbvid import` with"
     for way in result["storage"]:
-        is_shrunk = "--short-side" in way["flags"]
-        quality = f"{way['psnr']:.1f} dB" if way["psnr"] else "shrunk" if is_shrunk else "exact"
+        quality = f"{way['psnr']:.1f} dB" if way["psnr"] else "shrunk" if way["shrinks"] else "exact"
         yield f"{way['speed']:6.1f}x {way['bytes']:6.2f}x  {quality:9} {way['flags'] or 'no flags'}"
     yield from result["advice"]

@@ -6,7 +6,7 @@ import itertools
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -330,7 +330,7 @@ class StoredBlob(Blob):
 
     def __init__(self, table: StoredTable, number: int, row: np.void) -> None:
         self.table, self.number, self.row = table, number, row
-        location: tuple[int, ...] = row.item()
+        location = cast("tuple[int, ...]", row.item())
         self._position, self.size, record_size, self._checksum = location[:4]
         self._body_size = self.size - record_size
         self._held: object = None

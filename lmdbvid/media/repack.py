@@ -15,7 +15,6 @@ from lmdbvid.format.spool import Spool, store_array
 
 from .audio.track import AudioTrack, packet_table
 from .decode import images, jpeg
-from .decode.pictures import decode_pictures, iter_pictures
 from .decode.plan import plan_frames
 from .ingest import container_crop
 from .ingest.images.common import set_indexes, suits_tiles
@@ -28,6 +27,7 @@ from .ingest.timeline import keep_only, timeline_of
 from .ingest.transcode import Transcode, encode, encode_thinned, shrink
 from .pixels.orientation import set_orientation, turn_shape, turned
 from .pixels.values import Values
+from .reading.pictures import decode_pictures, iter_pictures
 from .tiles.planes import as_8_bit_rgb
 from .track import MARK_EVERY, Track, TrackReader, add_note, extents, set_source_size, was_shrunk
 

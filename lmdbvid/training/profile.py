@@ -128,16 +128,16 @@ def _compare_storage(
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for video in videos:
         with tempfile.TemporaryFile() as scratch:
-            for way, measured in _try_ways(
-                video, request, _ways_to_store(short_side), Spool(scratch)
-            ).items():
-                totals[way].update(measured)
+            by_way = _try_ways(video, request, _ways_to_store(short_side), Spool(scratch))
+        for way, measured in by_way.items():
+            totals[way].update(measured)
     own = totals.pop(_AS_IT_IS, Counter())
     found = [
         {
             "flags": way,
             "speed": own["seconds"] / total["seconds"],
             "bytes": total["bytes"] / own["bytes"],
+            "shrinks": total["shrunk"] > 0,
             "psnr": 10 * np.log10(255**2 * total["items"] / total["error"]) if total["error"] else None,
         }
         for way, total in totals.items()
@@ -159,7 +159,10 @@ def _try_ways(video: Video, request: _Request, ways: dict[str, Settings], spool:
             )
     except MediaError:
         return {}
-    found = {way: Counter({"items": 1, "bytes": _bytes_of(one, count)}) for way, one in readers.items()}
+    found = {
+        way: Counter({"items": 1, "bytes": _bytes_of(one, count), "shrunk": int(one.shape != whole.shape)})
+        for way, one in readers.items()
+    }
     for _ in range(_TIMED_CLIPS):
         anywhere, early = request.output_for(video), request.output_for(video.cut(0, count))
         for way, reader in readers.items():

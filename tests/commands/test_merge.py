@@ -164,11 +164,11 @@ def test_a_column_of_a_later_release_is_read_past_and_never_dropped(tmp_path, mo
 
 def test_items_that_differ_only_in_their_notes_are_one(tmp_path):
     a = images(tmp_path / "a.lmdb", ("1", 0))
-    record = Store(a)[0].item.record
-    (track,) = record["streams"].values()
-    with_notes = _fingerprint(record)
+    item = Store(a)[0].item
+    (track,) = item.record["streams"].values()
+    with_notes = _fingerprint(item)
     track["notes"] = {"Another release says this.": 1}
-    assert _fingerprint(record) == with_notes
+    assert _fingerprint(item) == with_notes
     track["width"] += 1
-    assert _fingerprint(record) != with_notes
+    assert _fingerprint(item) != with_notes
     assert "1 items were the same" in str(merge([a, a], tmp_path / "out.lmdb"))

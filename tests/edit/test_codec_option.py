@@ -14,7 +14,7 @@ def clips(*keys):
 def test_a_codec_needs_transcoding_and_a_known_name(tmp_path):
     with pytest.raises(InputError, match="need --transcode"):
         pack([], tmp_path / "a.lmdb", codec="mpeg2")
-    with pytest.raises(InputError, match="'h264' or 'mpeg2', not 'av1'"):
+    with pytest.raises(InputError, match="'mpeg2' or 'lossless', not 'av1'"):
         pack([], tmp_path / "a.lmdb", transcode=True, codec="av1")
 
 

@@ -230,9 +230,8 @@ assert "torch" not in sys.modules
 
 def test_bench(tmp_path):
     encode(tmp_path / "in/a.mp4", options={"bf": "0"})
-    for name, flags, hinted in (("a.lmdb", [], True), ("b.lmdb", ["--transcode"], False)):
+    for name, flags in (("a.lmdb", []), ("b.lmdb", ["--transcode"])):
         cli("pack", tmp_path / "in", tmp_path / name, *flags)
-        assert ("--transcode" in cli("bench", tmp_path / name, "--seconds", 0).stdout) == hinted
         began = time.perf_counter()
         result = json.loads(cli("bench", tmp_path / name, "--seconds", 0.5, "--json").stdout)
         elapsed_seconds = time.perf_counter() - began
@@ -242,6 +241,24 @@ def test_bench(tmp_path):
         by_rate = result["clips"] / result["clips_per_second_per_core"]
         for reported_seconds in (by_stages, by_rate):
             assert 0.1 < reported_seconds < elapsed_seconds
+
+
+@pytest.mark.parametrize("flags", [["--size", 32], ["--size", 32, "--patch"]])
+def test_bench_prices_each_storage_and_names_the_fastest(flags, tmp_path):
+    encode(tmp_path / "in/a.mp4", options={"bf": "0"})
+    cli("pack", tmp_path / "in", tmp_path / "a.lmdb")
+    result = json.loads(cli("bench", tmp_path / "a.lmdb", "--seconds", 0, "--json", *flags).stdout)
+    ways = {way["flags"].removeprefix("--transcode --codec "): way for way in result["storage"]}
+    lossy = ways["h264" if "--patch" in flags else "h264 --short-side 36"]
+    assert (ways["lossless"]["psnr"], ways["lossless"]["shrinks"], ways[""]["bytes"]) == (None, False, 1)
+    assert ways["lossless"]["bytes"] > 5 and 25 < lossy["psnr"] < 50
+    assert lossy["shrinks"] == ("--patch" not in flags)
+    speeds = [way["speed"] for way in result["storage"]]
+    assert speeds == sorted(speeds, reverse=True)
+    assert (result["storage"][0]["flags"] in result["advice"][-1]) or speeds[0] < 1.25
+    assert (
+        "exact     --transcode --codec lossless" in cli("bench", tmp_path / "a.lmdb", "--seconds", 0).stdout
+    )
 
 
 def test_unpack_replaces_a_file_only_with_a_whole_one(tmp_path):

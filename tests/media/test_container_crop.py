@@ -67,7 +67,7 @@ def test_a_release_that_would_not_crop_refuses_the_pack(tmp_path, monkeypatch):
     merge([tmp_path / "appended"], tmp_path / "merged")
     with pytest.raises(PackError, match="container_crop=True"):
         pack([Item("b", path)], tmp_path / "appended", container_crop=False, append=True)
-    monkeypatch.setattr(format, "FEATURES", frozenset())
+    monkeypatch.setattr(format, "FEATURES", format.FEATURES - {"container_crop"})
     assert len(Store(tmp_path / "plain")) == 1
     for name in ("appended", "merged"):
         with pytest.raises(PackError, match="the feature 'container_crop'"):

@@ -160,10 +160,11 @@ def test_what_no_bare_decoder_gives_is_stored_without_loss(tmp_path, monkeypatch
         return codec["name"] == "ffv1" and proof.prove(rows, num_frames, codec, blob)
 
     monkeypatch.setattr(indexer, "prove", prove_only_ffv1)
+    monkeypatch.setattr(indexer, "passes_spot_check", lambda *_: False)
     path = encode(tmp_path / "a.mp4", frames=12)
     track = Ingester(spool, Settings()).track(StreamSource(str(path)))
     out = np.empty((12, 96, 128, 3), np.uint8)
-    decode_into(TrackReader(track, spool), [Output(range(12), FrameSpec((0, 0, 96, 128)), out)])
+    decode_into(TrackReader(track, spool), [Output([*range(12)], FrameSpec((0, 0, 96, 128)), out)])
     assert track["origin"] == "expanded"
     assert np.array_equal(out, plain_decode(path))
 

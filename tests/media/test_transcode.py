@@ -7,7 +7,6 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from lmdbvid.media.decode.feed import Start
 
 from lmdbvid import Item, Store, pack, unpack, verify
 from lmdbvid.format.spool import Spool
@@ -18,7 +17,6 @@ from lmdbvid.media.ingest.timeline import steady_timeline
 from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.pixels.reference import reformat, to_rgb
 from lmdbvid.media.reading import parking
-from lmdbvid.media.reading.compiled import CompiledDecoder
 from lmdbvid.media.track import TrackReader, extents
 from tests.media.test_audio import with_sound
 from tools.sample_media import panning
@@ -156,8 +154,8 @@ def test_unpacked_mpeg2_plays(report, tmp_path):
 
 
 @pytest.mark.core
-def test_a_reused_mpeg2_decoder_gives_the_frames_of_a_plain_decode(report, monkeypatch):
-    store, starts, decode = Store(report.path), [], CompiledDecoder.decode
+def test_a_reused_mpeg2_decoder_gives_the_frames_of_a_plain_decode(report, request):
+    store = Store(report.path)
     videos = [store[key] for key in ("a.mp4", "b.mkv", "uneven.mp4", "bare.m2v", "one-frame.mov")]
     expected = [decode_from_start(video.reader) for video in videos]
     # Each video whole, from a new decoder, is what every later read must agree with.
@@ -168,18 +166,12 @@ def test_a_reused_mpeg2_decoder_gives_the_frames_of_a_plain_decode(report, monke
         assert psnr(resized[-1], video.read(size=40, exact=True)) > 36
         assert np.array_equal(video.read(), pixels)
 
-    def noting_starts(self, feeds, canvas):
-        results = decode(self, feeds, canvas)
-        assert all(progress.complete for progress in results)
-        starts.extend(feed.start for feed in feeds)
-        return results
-
-    monkeypatch.setattr(CompiledDecoder, "decode", noting_starts)
+    work = request.getfixturevalue("work")
     rng = np.random.default_rng(0)
     for number in rng.integers(0, len(videos), 200):
         indices = rng.integers(0, videos[number].num_frames, rng.integers(1, 6))
         assert np.array_equal(videos[number].read(indices, size=40), resized[number][indices])
-    assert starts.count(Start.FLUSH) > 150
+    assert len(work.opened) < 50
 
 
 def test_mpeg2_is_shrunk_and_thinned(sources, tmp_path):

@@ -1,7 +1,7 @@
 // The little of FFmpeg that the core uses, found at run time in the libraries that PyAV has loaded.
 //
 // PyAV's wheel has no headers, so the leading fields of four public structs are declared here. They are fixed
-// within a major version. decode/compiled.py lists the versions that they hold for, and tests them before any use.
+// within a major version. reading/compiled.py lists the versions that they hold for, and tests them before any use.
 #pragma once
 
 #include <stdbool.h>

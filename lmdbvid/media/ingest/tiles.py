@@ -111,9 +111,9 @@ class TileEncoder:
 
 
 def shape_of(frame: Frame) -> tuple[int, int]:
-    return (
-        (frame.height, frame.width) if isinstance(frame, av.VideoFrame) else (frame.shape[0], frame.shape[1])
-    )
+    if isinstance(frame, av.VideoFrame):
+        return frame.height, frame.width
+    return frame.shape[0], frame.shape[1]
 
 
 def _look_of(frame: Frame) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from lmdbvid.media.decode.plain import PlainDecoder, decode_frames
-from lmdbvid.media.decode.plan import Plan, Sweep, expected_frames
+from lmdbvid.media.decode.plan import Plan, Sweep, expected_frames, group_by_entry
 from lmdbvid.media.pixels.convert import Picture
 from lmdbvid.media.track import Codec, TrackReader
 
@@ -51,10 +51,15 @@ class PlainSweeper:
             return
         to_hold = set(sweep.to_hold)
         self._held = {frame: self._held[frame] for frame in to_hold & self._held.keys()}
-        if not frames:
-            return
+        for group in group_by_entry(reader.table, frames):
+            self._read_on(reader, canvas, sorted(group.wanted.values()), sweep.expected.step, to_hold)
+
+    def _read_on(
+        self, reader: TrackReader, canvas: Canvas, frames: list[int], step: int, to_hold: set[int]
+    ) -> None:
+        """`frames` have one entry point."""
         if not self._can_carry_on(reader, frames):
-            self._coming = range(frames[0], reader.num_frames, sweep.expected.step)
+            self._coming = range(frames[0], reader.num_frames, step)
             self._pictures = iter_pictures(reader, self._coming, decoder=self._decoder)
         count, wanted = self._coming.index(frames[-1]) + 1, set(frames)
         for frame, picture in itertools.islice(self._pictures, count):

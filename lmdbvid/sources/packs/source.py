@@ -199,7 +199,6 @@ def _comparable(row: StoredRow) -> dict[Any, bytes]:
 
 def _fingerprint(item: StoredItem) -> bytes:
     """The same for the same media, times and arrays. How a release described them does not count."""
-
     by_release = ("notes", "shrunk", "source_size", "table", "decodes", "jpeg_index", "hash_prefix")
 
     def essence(track: Mapping[str, Any] | None) -> dict[str, Any]:

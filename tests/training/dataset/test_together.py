@@ -16,6 +16,7 @@ from lmdbvid import (
     Store,
     Windows,
 )
+from lmdbvid.training.dataset import stock
 from lmdbvid.training.loader import threads
 
 CROP = RandomResizedCrop(24, flip=0.5)
@@ -80,6 +81,7 @@ def test_also_around_one_that_cannot_be_read(loader, packed, tmp_path):
 
 
 def test_a_finished_loader_leaves_later_reads_to_torchs_seed(packed):
+    stock.stop_lending()  # for any index that an earlier test has kept
     dataset, crops = LMDBVideoDataset(packed, crop=CROP), []
     for loader in (DataLoader(dataset, 5), DataLoader(dataset, 5, sampler=EpochSampler(dataset))):
         list(loader)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -153,10 +154,9 @@ def _try_ways(video: Video, request: _Request, ways: dict[str, Settings], spool:
     readers = {_AS_IT_IS: whole}
     try:
         for way, settings in ways.items():
-            is_same = not settings.transcode and whole.track["kind"] != "images"
-            readers[way] = (
-                whole if is_same else TrackReader(repack_tracks({"": start}, spool, settings)[""], spool)
-            )
+            readers[way] = whole
+            if _would_change(whole, settings):
+                readers[way] = TrackReader(repack_tracks({"": start}, spool, settings)[""], spool)
     except MediaError:
         return {}
     found = {
@@ -165,15 +165,25 @@ def _try_ways(video: Video, request: _Request, ways: dict[str, Settings], spool:
     }
     for _ in range(_TIMED_CLIPS):
         anywhere, early = request.output_for(video), request.output_for(video.cut(0, count))
-        for way, reader in readers.items():
+        seconds = {}
+        for reader in dict.fromkeys(readers.values()):
             frames = (anywhere if reader is whole else early).frames
             output = anywhere._replace(frames=frames, spec=_scaled(anywhere.spec, whole.shape, reader.shape))
-            found[way].update({"seconds": _seconds_to_read(reader, output)})
+            seconds[reader] = _seconds_to_read(reader, output)
+        for way, reader in readers.items():
+            found[way].update({"seconds": seconds[reader]})
     exact = readers[next(iter(ways))]
     for way, settings in ways.items():
         if settings.transcode and readers[way].track["kind"] != "tiles" and readers[way].shape == exact.shape:
             found[way].update({"error": _squared_error(readers[way], exact)})
     return found
+
+
+def _would_change(reader: TrackReader, settings: Settings) -> bool:
+    if not settings.transcode:
+        return reader.track["kind"] == "images" and "jpeg_index" not in reader.track
+    shrinks = min(reader.shape) > (settings.short_side or math.inf)
+    return shrinks or not (settings.transcode.is_lossless and reader.track["kind"] == "tiles")
 
 
 def _bytes_of(reader: TrackReader, num_packets: int) -> int:

@@ -45,6 +45,7 @@ from tools.support.report import table
 FOLDER = WORK / "memory"
 PUBLISHED = Path(__file__).with_suffix(".json")
 COUNTS = (10_000, 1_000_000)
+PACKED_IN_FULL = (10_000, 100_000)  # decoding a million would take most of an hour
 WORKERS = (2, 8, 32)
 
 
@@ -120,7 +121,8 @@ def open_containers(path: Path, count: int) -> float:
 
 def part_many_clips(media: Path | None) -> dict[str, Any]:
     tiny_clip()
-    packer = [peak(watch(pack_many, n, FOLDER / f"{n}.lmdb", every=0.5)[1]).total for n in COUNTS]
+    packer = [peak(watch(pack_many, n, FOLDER / f"{n}.lmdb", every=0.5)[1]).total for n in PACKED_IN_FULL]
+    driver = [peak(watch(pack_many_quickly, FOLDER / f"{n}.lmdb", n, every=0.5)[1]).total for n in COUNTS]
     (open_few, few), (open_many, many) = (watch(read_many, FOLDER / f"{n}.lmdb")[0] for n in COUNTS)
     each = watch(open_containers, WORKLOADS["dense"].files(media)[0], 2000)[0]
     return {
@@ -132,7 +134,12 @@ def part_many_clips(media: Path | None) -> dict[str, Any]:
                 f"{each:.1f} MB more for each open container",
             ],
             ["Opening and the first sample, at both sizes", f"{open_few:.1f} and {open_many:.1f} ms", ""],
-            ["The packer's peak, at both sizes", f"{packer[0]:,.0f} and {packer[1]:,.0f} MB", ""],
+            [
+                "The peak of the packer's main process, at both sizes",
+                "{:,.0f} and {:,.0f} MB".format(*driver),
+                "",
+            ],
+            ["With its workers, for 10,000 and 100,000 clips", "{:,.0f} and {:,.0f} MB".format(*packer), ""],
         ],
     }
 
@@ -170,7 +177,7 @@ def write_key_list(path: Path) -> None:
             txn.put(b"__keys__", pickle.dumps(keys))
 
 
-def pack_many_quickly(path: Path) -> None:
+def pack_many_quickly(path: Path, count: int = COUNTS[1]) -> None:
     """The items of `pack_many` are all alike, so it is enough to examine one of each class."""
 
     def once_per_class(items: Any, results: Any, *, setup: Any, **_: Any) -> None:
@@ -182,7 +189,7 @@ def pack_many_quickly(path: Path) -> None:
             results.add(item.key, *examined[item.label])
 
     with mock.patch("lmdbvid.edit.build.pack_in_workers", once_per_class):
-        pack_many(COUNTS[1], path)
+        pack_many(count, path)
 
 
 def read_with_workers(path: Path, usual: bool) -> None:

@@ -22,7 +22,8 @@ static size_t after(const char *text, size_t length, const uint8_t *bytes, size_
     return size;
 }
 
-static bool unit_changes_parameters(Framing framing, uint8_t header, const uint8_t *packet, size_t size, bool is_first) {
+static bool unit_changes_parameters(Framing framing, uint8_t header, const uint8_t *packet, size_t size,
+                                    bool is_first) {
     if (framing.codec == HEVC) return (header >> 1 & 63) >= 32 && (header >> 1 & 63) <= 34;
     int type = header & 31;
     if (type != 6 || is_first) return type == 7 || type == 8;  // the first packet's note is among the options

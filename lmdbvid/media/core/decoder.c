@@ -125,10 +125,13 @@ static bool deliver(Decoder *decoder, Read *read, const AVFrame *frame, Target *
     for (const Row *row = target->row; target < end && target->row == row; target++) {
         if (!target->painter || target->is_done) continue;
         const Layout *layout = painter_layout(target->painter);
-        if (frame->format != decoder->pixel_format || frame->height != layout->height || frame->width != layout->width) {
+        if (frame->format != decoder->pixel_format || frame->height != layout->height ||
+            frame->width != layout->width) {
             return false;
         }
-        if (!previous && read->hash_prefix && hash_of(decoder, read->hash_prefix, frame, layout) != row->hash) return false;
+        if (!previous && read->hash_prefix && hash_of(decoder, read->hash_prefix, frame, layout) != row->hash) {
+            return false;
+        }
         if (previous && previous->painter == target->painter) {
             memmove(target->pixels, previous->pixels, painter_out_bytes(target->painter));
         } else {
@@ -193,7 +196,8 @@ static bool begin_run(Decoder *decoder, Read *read, const Run *run) {
     for (size_t i = 0; i < run->num_targets; i++) read->waiting += run->targets[i].painter && !run->targets[i].is_done;
     if (run->carries_on) return true;
     decoder->position = (Position){.is_known = true, .entry = run->targets->row->entry, .last_frame = -1};
-    bool is_at_keyframe = run->first_packet < run->stop_packet && read->plan.packets[run->first_packet].row->flags & KEYFRAME;
+    bool is_at_keyframe =
+        run->first_packet < run->stop_packet && read->plan.packets[run->first_packet].row->flags & KEYFRAME;
     if (decoder->context && decoder->flush_resets && read->resets != NEVER && is_at_keyframe) {
         ffmpeg.avcodec_flush_buffers(decoder->context);
         decoder->numbering = (decoder->numbering + NUMBERING_STEP) % (NUMBERING_STEP << 24);

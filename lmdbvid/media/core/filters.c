@@ -25,7 +25,9 @@ static double stretch_of(const Axis *axis) {
     return axis->length > axis->count ? (double)axis->length / axis->count : 1;
 }
 
-static double most_taps(const Axis *axis) { return fmin(2 * RADIUS[axis->kernel] * stretch_of(axis) + 2, axis->length); }
+static double most_taps(const Axis *axis) {
+    return fmin(2 * RADIUS[axis->kernel] * stretch_of(axis) + 2, axis->length);
+}
 
 bool axis_is_supported(const Axis *axis) { return most_taps(axis) <= MOST_TAPS; }
 

@@ -29,7 +29,9 @@ static Point point_at(const uint8_t *index, int number) {
     const uint8_t *bytes = index + HEADER_BYTES + (size_t)number * POINT_BYTES;
     Point point = {0};
     for (int i = 0; i < 4; i++) point.bit |= (uint32_t)bytes[i] << 8 * i;
-    for (int plane = 0; plane < 3; plane++) point.dc[plane] = (int16_t)(bytes[4 + 2 * plane] | bytes[5 + 2 * plane] << 8);
+    for (int plane = 0; plane < 3; plane++) {
+        point.dc[plane] = (int16_t)(bytes[4 + 2 * plane] | bytes[5 + 2 * plane] << 8);
+    }
     return point;
 }
 
@@ -287,7 +289,8 @@ static int first_point(const Decoding *decoding, int row) {
 
 static bool begin_row(const Decoding *decoding, Lane *lane, size_t number, int row) {
     const Jpeg *jpeg = decoding->jpeg;
-    int columns = decoding->box.left + decoding->box.columns - decoding->first_column, first = first_point(decoding, row);
+    int columns = decoding->box.left + decoding->box.columns - decoding->first_column,
+        first = first_point(decoding, row);
     uint32_t start = point_at(decoding->index, first).bit;
     uint32_t stop = point_at(decoding->index, first + (columns - 1) / decoding->spacing + 1).bit;
     if (start > stop || stop / 8 >= (size_t)(jpeg->end - jpeg->file)) return false;
@@ -367,8 +370,12 @@ bool jpeg_decode(const Jpeg *jpeg, const uint8_t *index, size_t index_bytes, Mcu
                  uint8_t *samples) {
     if (!jpeg->is_indexable || index_bytes < HEADER_BYTES) return false;
     Decoding d = {.jpeg = jpeg, .index = index, .box = box, .steps = steps, .spacing = index[0] | index[1] << 8};
-    if (!d.spacing || index_bytes != bytes_with_spacing(jpeg, d.spacing) || !(d.blocks = new_blocks(jpeg))) return false;
-    for (int plane = 0; plane < jpeg->planes; samples += jpeg_plane_bytes(jpeg, box, plane++)) d.planes[plane] = samples;
+    if (!d.spacing || index_bytes != bytes_with_spacing(jpeg, d.spacing) || !(d.blocks = new_blocks(jpeg))) {
+        return false;
+    }
+    for (int plane = 0; plane < jpeg->planes; samples += jpeg_plane_bytes(jpeg, box, plane++)) {
+        d.planes[plane] = samples;
+    }
     d.first_column = box.left - box.left % d.spacing;
     d.lane_blocks = (size_t)((box.left + box.columns - d.first_column) * d.blocks->count);
     // Whatever its bits say, a lane cannot read further than this, with a restart marker after every block.

@@ -212,7 +212,9 @@ static PyObject *paint_planes(PyObject *Py_UNUSED(module), PyObject *arguments) 
 // Whether `samples` are the planes of this part, one after the other, and the painter reads nothing else.
 static bool place_planes(Picture *picture, const Painter *painter, const Py_buffer *samples, Box part) {
     const Layout *layout = painter_layout(painter);
-    if (part.top < 0 || part.left < 0 || (part.top | part.left) % 4 || !lies_within(painter_source(painter), part)) return false;
+    if (part.top < 0 || part.left < 0 || (part.top | part.left) % 4 || !lies_within(painter_source(painter), part)) {
+        return false;
+    }
     picture->top = part.top;
     picture->left = part.left;
     size_t size = 0;
@@ -329,17 +331,25 @@ static bool add_targets(Plan *plan, PyObject *frames, Target first, size_t step_
 }
 
 static bool parse_outputs(HeldRead *held, PyObject *outputs) {
-    if (!(held->buffers = calloc((size_t)PyTuple_Size(outputs) + 1, sizeof(Py_buffer)))) return PyErr_NoMemory() != NULL;
+    if (!(held->buffers = calloc((size_t)PyTuple_Size(outputs) + 1, sizeof(Py_buffer)))) {
+        return PyErr_NoMemory() != NULL;
+    }
     for (Py_ssize_t i = 0; i < PyTuple_Size(outputs); i++) {
         PyObject *capsule, *frames;
         Py_buffer *buffer = &held->buffers[i];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(outputs, i), "OO!w*", &capsule, &PyList_Type, &frames, buffer)) return false;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(outputs, i), "OO!w*", &capsule, &PyList_Type, &frames, buffer)) {
+            return false;
+        }
         held->num_buffers++;
         Painter *painter = PyCapsule_GetPointer(capsule, PAINTER);
         if (!painter) return false;
         size_t frame_bytes = painter_out_bytes(painter);
-        if ((size_t)PyList_Size(frames) > (size_t)buffer->len / frame_bytes) return value_error("a buffer is too small") != NULL;
-        if (!add_targets(&held->read.plan, frames, (Target){.painter = painter, .pixels = buffer->buf}, frame_bytes)) return false;
+        if ((size_t)PyList_Size(frames) > (size_t)buffer->len / frame_bytes) {
+            return value_error("a buffer is too small") != NULL;
+        }
+        if (!add_targets(&held->read.plan, frames, (Target){.painter = painter, .pixels = buffer->buf}, frame_bytes)) {
+            return false;
+        }
     }
     return true;
 }

@@ -55,7 +55,12 @@ static const int16_t DCT_ODD[4][4] = {
 enum { DCT_COLUMNS_SHIFT = 11, DCT_ROWS_SHIFT = 18 };
 
 // What libjpeg adds to luma for each step of chroma, in 1/65536 and less a whole number, to fit 16 bits.
-enum { JPEG_RED_V = 91881 - 65536, JPEG_GREEN_U = -22554, JPEG_GREEN_V = 65536 - 46802, JPEG_BLUE_U = 116130 - 2 * 65536 };
+enum {
+    JPEG_RED_V = 91881 - 65536,
+    JPEG_GREEN_U = -22554,
+    JPEG_GREEN_V = 65536 - 46802,
+    JPEG_BLUE_U = 116130 - 2 * 65536
+};
 
 typedef struct {
     const char *name;

@@ -68,7 +68,9 @@ AVX2_INLINE void filter_columns_by(int16_t *out, const uint8_t *line, const Colu
             parts[part] = sum_of_steps(line, steps, steps_per_part);
         }
         for (int left = (1 << halvings) / 2; left > 0; left /= 2) {  // add neighbours, until one sum per output
-            for (int part = 0; part < left; part++) parts[part] = _mm256_hadd_epi16(parts[2 * part], parts[2 * part + 1]);
+            for (int part = 0; part < left; part++) {
+                parts[part] = _mm256_hadd_epi16(parts[2 * part], parts[2 * part + 1]);
+            }
         }
         _mm256_storeu_si256((void *)(out + x), parts[0]);
     }
@@ -167,7 +169,8 @@ AVX2_INLINE Vector weighed(Vector blue, int blue_factor, Vector red, int red_fac
 }
 
 AVX2_INLINE Vector widened(Vector bytes, int half) {
-    return half ? _mm256_unpackhi_epi8(bytes, _mm256_setzero_si256()) : _mm256_unpacklo_epi8(bytes, _mm256_setzero_si256());
+    return half ? _mm256_unpackhi_epi8(bytes, _mm256_setzero_si256())
+                : _mm256_unpacklo_epi8(bytes, _mm256_setzero_si256());
 }
 
 AVX2 void jpeg_to_rgb(uint8_t *rgb, const uint8_t *y, const uint8_t *u, const uint8_t *v, int width) {
@@ -245,7 +248,8 @@ AVX2 void inverse_dct(uint8_t *out, ptrdiff_t stride, const BlockRow *blocks, co
         Vector rows[8];
         for (int y = 0; y < 8; y++) {
             Vector both = load_halves(row.first + first * row.step + 8 * y, row.first + second * row.step + 8 * y);
-            rows[y] = _mm256_mullo_epi16(both, _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(quantisers + 8 * y))));
+            rows[y] = _mm256_mullo_epi16(
+                both, _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(quantisers + 8 * y))));
         }
         transform_columns(rows, DCT_COLUMNS_SHIFT);
         transform_columns(rows, DCT_ROWS_SHIFT);

@@ -87,7 +87,8 @@ static void bytes_to_rgb(uint8_t *rgb, const uint8_t *y, const uint8_t *u, const
     const Color c = *color;
     int x = 0;
     for (; x + WIDE <= width; x += WIDE) {
-        int16x8_t low = scale_down(vld1_u8(y + x), c.black, c.luma), high = scale_down(vld1_u8(y + x + 8), c.black, c.luma);
+        int16x8_t low = scale_down(vld1_u8(y + x), c.black, c.luma),
+                  high = scale_down(vld1_u8(y + x + 8), c.black, c.luma);
         uint8x8_t blue = vld1_u8(u + x / 2), red = vld1_u8(v + x / 2);
         uint8x16x3_t pixels = {{
             channel(low, high, scale_down(red, 128, c.red_v)),
@@ -139,7 +140,8 @@ static inline void transform_columns(int16x8_t rows[8], int shift) {
             int32x4_t even = vdupq_n_s32(1 << (shift - 1)), odd = vdupq_n_s32(0), down = vdupq_n_s32(-shift);
             for (int k = 0; k < 4; k++) {
                 even = vmlal_n_s16(even, half ? vget_high_s16(rows[2 * k]) : vget_low_s16(rows[2 * k]), DCT_EVEN[i][k]);
-                odd = vmlal_n_s16(odd, half ? vget_high_s16(rows[2 * k + 1]) : vget_low_s16(rows[2 * k + 1]), DCT_ODD[i][k]);
+                odd = vmlal_n_s16(odd, half ? vget_high_s16(rows[2 * k + 1]) : vget_low_s16(rows[2 * k + 1]),
+                                  DCT_ODD[i][k]);
             }
             halves[half][i] = vqmovn_s32(vshlq_s32(vaddq_s32(even, odd), down));
             halves[half][7 - i] = vqmovn_s32(vshlq_s32(vsubq_s32(even, odd), down));
@@ -159,7 +161,8 @@ static void inverse_dct(uint8_t *out, ptrdiff_t stride, const BlockRow *blocks, 
     for (int number = 0; number < blocks->count; number++, out += blocks->sample_step) {
         int16x8_t rows[8];
         for (int y = 0; y < 8; y++) {
-            rows[y] = vmulq_s16(vld1q_s16(blocks->first + number * blocks->step + 8 * y), vld1q_s16(quantisers + 8 * y));
+            rows[y] =
+                vmulq_s16(vld1q_s16(blocks->first + number * blocks->step + 8 * y), vld1q_s16(quantisers + 8 * y));
         }
         transform_columns(rows, DCT_COLUMNS_SHIFT);
         transform_columns(rows, DCT_ROWS_SHIFT);

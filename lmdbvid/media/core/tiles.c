@@ -29,8 +29,8 @@ static bool within(int value, int low, int high) { return low <= value && value 
 
 size_t tiles_sample_bytes(const Tiles *tiles) {
     bool valid = within(tiles->height, 1, LONGEST_SIDE) && within(tiles->width, 1, LONGEST_SIDE) &&
-                 within(tiles->planes, 1, MOST_PLANES) && within(tiles->shift_y, 0, 2) && within(tiles->shift_x, 0, 2) &&
-                 within(tiles->sample_bytes, 1, 2) &&
+                 within(tiles->planes, 1, MOST_PLANES) && within(tiles->shift_y, 0, 2) &&
+                 within(tiles->shift_x, 0, 2) && within(tiles->sample_bytes, 1, 2) &&
                  (!tiles->is_rgb || (tiles->planes >= 3 && !tiles->shift_y && !tiles->shift_x));
     size_t samples = 0;
     for (int plane = 0; valid && plane < tiles->planes; plane++) {

@@ -69,11 +69,8 @@ def _can_paint(track: Track, layout: Layout, uses: Sequence[Writer], rows: list[
         has_odd_fields = tiles["shape"][0] % 4 and any(row[-1] & INTERLACED for row in rows)
         is_known = layout.model != Model.RGB and tiles["color"][0] in MATRICES and not has_odd_fields
         is_known = is_known and not tiles["pixel_format"].endswith("be")
-    return (
-        is_known
-        and bool(uses)
-        and all(isinstance(use, Converter) and use.takes_parts(layout) for use in uses)
-    )
+    takers = [use for use in uses if is_known and isinstance(use, Converter) and use.takes_parts(layout)]
+    return len(takers) == len(uses) > 0
 
 
 def _whole_tiles(box: Box, shape: tuple[int, int]) -> Box:

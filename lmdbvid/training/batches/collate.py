@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -52,7 +52,8 @@ class ListedTensor(torch.Tensor):
         return self.clone().as_subclass(ListedTensor)
 
 
-_PLAIN_TYPES = (torch.Tensor, BatchTensor, ListedTensor)
+_TIED_TYPES = (torch.Tensor, BatchTensor)
+_PLAIN_TYPES = (*_TIED_TYPES, ListedTensor)
 
 
 def is_plain_tensor(value: Any) -> bool:
@@ -65,18 +66,33 @@ def is_plain_tensor(value: Any) -> bool:
     )
 
 
-def tie_to_batch(sample: dict[str, Any], batch: Batch) -> dict[str, Any]:
-    """The sample with BatchTensors in place of its tensors."""
+def tie_to_batch(
+    sample: dict[str, Any], batch: Batch, unless: Mapping[str, torch.Size] = {}
+) -> dict[str, Any]:
+    """The sample with BatchTensors in place of its tensors, except for those with a shape of `unless`."""
     tied, key = dict(sample), sample.get("key")
     for field, value in sample.items():
-        if is_plain_tensor(value) and type(value) is not ListedTensor:
+        if type(value) in _TIED_TYPES and value.shape != unless.get(field) and is_plain_tensor(value):
             tied[field] = _batch_tensor(value, batch, field, key)
     return tied
 
 
 def tie_all_to_batch(samples: list[Any], batch: Batch) -> list[Any]:
-    """In one go: just after each sample's decode, with the processor's caches cold, it is much slower."""
-    return [tie_to_batch(sample, batch) if type(sample) is dict else sample for sample in samples]
+    """In one go: just after each sample's decode, with the processor's caches cold, it is much slower.
+
+    torch collates by the first sample's types. So small tensors like the first's stay as they are, except in
+    a DataLoader's worker, which may send them on one by one.
+    """
+    first = samples[0] if samples and type(samples[0]) is dict and not get_worker_info() else {}
+    small = {
+        field: value.shape
+        for field, value in first.items()
+        if is_plain_tensor(value) and value.nbytes * len(samples) < MIN_SHARED_BYTES and value.ndim < 3
+    }
+    return [
+        tie_to_batch(sample, batch, small if row else {}) if type(sample) is dict else sample
+        for row, sample in enumerate(samples)
+    ]
 
 
 def _batch_tensor(tensor: torch.Tensor, batch: Batch, field: object, key: object) -> BatchTensor:

@@ -172,7 +172,10 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
     @streams.setter
     def streams(self, streams: Sequence[str] | Mapping[str, View]) -> None:
         self._views = checked_views(streams)
-        self._entries = entries_of(self._views, self.rows.row_table)
+        self._entries = entries = entries_of(self._views, self.rows.row_table)
+        self._views_run_user_code = any(
+            entry.transform or not (is_ours(entry.frames) and is_ours(entry.crop)) for entry in entries
+        )
 
     def __len__(self) -> int:
         return len(self.rows if self.window_index is None else self.window_index)
@@ -378,7 +381,7 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
     def runs_user_code(self) -> bool:
         if self.transform or self.sample_transform or not (is_ours(self._frames) and is_ours(self._crop)):
             return True
-        return any(one.transform or not (is_ours(one.frames) and is_ours(one.crop)) for one in self._entries)
+        return self._views_run_user_code
 
     def row_pages(self) -> Iterator[NDArray[np.void]]:
         if self.window_index is not None:

@@ -62,6 +62,15 @@ def packs(name: str, options: argparse.Namespace) -> dict[str, Store]:
     return {encoding: workload_of(name).pack(options.media, **ENCODINGS[encoding]) for encoding in encodings}
 
 
+def warm(paths: list[Path]) -> None:
+    """Read these files and folders, since the kernel's work on a cold one counts as CPU time."""
+    for path in paths:
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            with open(file, "rb") as opened:
+                while opened.read(1 << 20):
+                    pass
+
+
 def measure(name: str, stores: dict[str, Store], options: argparse.Namespace) -> Times:
     """No contender gets a request twice."""
     workload, rules = workload_of(name), RULES[name]
@@ -69,8 +78,10 @@ def measure(name: str, stores: dict[str, Store], options: argparse.Namespace) ->
     first, per_round = checked + WARM_UP, math.ceil(rules.timed * options.scale / ROUNDS)
     stop = first + ROUNDS * per_round
     contenders: dict[tuple[str, str], Contender] = {}
+    paths: list[Path] = []
     for encoding, store in stores.items():
         files = unpacked(store) if encoding == "transcoded" else workload.files(options.media)
+        paths += [store.path, *files]
         race = rules.race(workload, store, files, stop)
         entries = {(OURS, ""): race.ours}
         for (peer, setting), serve in race.peers.items() if encoding in ("default", "transcoded") else ():
@@ -82,6 +93,7 @@ def measure(name: str, stores: dict[str, Store], options: argparse.Namespace) ->
     times: Times = {encoding: {} for encoding in stores}
     for start in range(first, stop, per_round):
         numbers = range(start, start + per_round)
+        warm(paths)
         for (encoding, who), seconds in take_turns(contenders, numbers, rules.turn).items():
             times[encoding].setdefault(who, []).append(1000 * seconds / sum(map(race.samples, numbers)))
     for contender in contenders.values():

@@ -25,7 +25,7 @@ from lmdbvid import (
     MediaError,
     RandomResizedCrop,
 )
-from tools.support.commands import until
+from tools.support.commands import running, until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -288,12 +288,18 @@ while sys.argv[2] != "None":
 
 @pytest.mark.parametrize("how", [None, signal.SIGINT, signal.SIGKILL])
 def test_helpers_end_with_the_trainer(how, packed):
-    command = [sys.executable, "-c", TRAINER, packed, str(how)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as trainer:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with running("-c", TRAINER, packed, str(how), **pipes) as trainer:
         helpers = [int(pid) for pid in trainer.stdout.readline().split()]
         if how:
             trainer.send_signal(how)
-        errors = trainer.communicate(timeout=60)[1]
+        try:
+            errors = trainer.communicate(timeout=60)[1]
+        except subprocess.TimeoutExpired:  # Python drops a Ctrl-C that lands in a finalizer, and says so
+            trainer.send_signal(signal.SIGINT)
+            errors = trainer.communicate(timeout=60)[1]
+            assert errors.startswith("Exception ignored")
+            errors = errors.partition("KeyboardInterrupt")[2]
 
     def ended(pid):
         try:

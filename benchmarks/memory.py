@@ -135,7 +135,7 @@ def part_many_clips(media: Path | None) -> dict[str, Any]:
             ],
             ["Opening and the first sample, at both sizes", f"{open_few:.1f} and {open_many:.1f} ms", ""],
             [
-                "The peak of the packer's main process, at both sizes",
+                "The packer's main process at both sizes, with one clip of each class decoded for all",
                 "{:,.0f} and {:,.0f} MB".format(*driver),
                 "",
             ],

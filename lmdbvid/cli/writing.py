@@ -86,7 +86,11 @@ _pack_options = _all_of(
     click.option("--replace-changed", is_flag=True, help="With --append: pack changed files again."),
     click.option("--restore-removed", is_flag=True, help="With --append: also those that were removed."),
     click.option("--keep-damaged", is_flag=True, help="Keep what decodes of a damaged file, flagged."),
-    click.option("--container-crop", is_flag=True, help="Cut off the margins that a container says to hide."),
+    click.option(
+        "--container-crop/--no-container-crop",
+        default=True,
+        help="Cut off the margins that a container says to hide.  [default: cut]",
+    ),
     click.option("--strict", is_flag=True, help="Exit with status 1 if any file was skipped."),
     _overwrite_option,
     click.option(
@@ -129,20 +133,24 @@ def _stream_folders(_context: object, _option: object, values: tuple[str, ...]) 
     callback=_stream_folders,
     help="A further stream, from the files of the same names in this folder. May be repeated.",
 )
-@click.option("--sidecars", is_flag=True, help="Take a.txt and a.json beside a.mp4 as its fields.")
+@click.option(
+    "--sidecars/--no-sidecars",
+    default=True,
+    help="Take a.txt and a.json beside a.mp4 as its fields.  [default: take]",
+)
 @_pack_options
 def pack(folder: str, output: str, **options: Any) -> None:
     """Pack the videos and images below FOLDER into OUTPUT.
 
-    Sub-folders become classes. Unreadable files are skipped and listed. If the run is stopped, the same
-    command carries on with it.
+    Sub-folders become classes, and train/ and val/ splits. Unreadable files are skipped and listed. If the
+    run is stopped, the same command carries on with it.
 
     \b
     Examples:
       lmdbvid pack videos/ train.lmdb
       lmdbvid pack videos/ train.lmdb --transcode --short-side 256
       lmdbvid pack s3://bucket/videos s3://bucket/train.lmdb
-      lmdbvid pack JPEGImages/ davis.lmdb --frame-folders --stream mask=Annotations/ --raw mask
+      lmdbvid pack JPEGImages/ davis.lmdb --frame-folders --stream mask=Annotations/
     """
     from lmdbvid.commands.pack import pack
 

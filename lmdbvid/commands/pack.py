@@ -107,11 +107,12 @@ def pack(
         source_fps: The rate of videos that are made of frame files. The default is 30.
         streams: Further streams by name, each from a folder that has a file of the same name for each item.
         raw: The names of streams whose values must stay exact, such as masks. The main one is "video".
-        sidecars: Take a.txt, as `text`, and a.json beside a.mp4 as its fields.
+        sidecars: Take a.txt, as `text`, and a.json beside a.mp4 as its fields, which is the default.
         audio: Keep the videos' sound, which is the default.
         audio_files: Also pack files that hold sound alone.
         keep_damaged: Keep what decodes of a damaged video, and flag it.
-        container_crop: Cut off the margins that an MP4 or Matroska file tells players to hide.
+        container_crop: Cut off the margins that an MP4 or Matroska file tells players to hide, which is the
+            default.
         annotations: A list: pack the files that it names, and keep its rows as a split. It, `split`,
             `classes`, `format`, `path_column`, `media_columns`, `label_column`, `encoding`, `decimal_comma`,
             `label_separator` and `ignore_spans` are as for `annotate`.
@@ -289,9 +290,10 @@ def _recorded_pairing(spec: SourceSpec) -> dict[str, Any]:
     streams = {
         name: os.path.relpath(paths.absolute(at), spec.path) for name, at in (spec.streams or {}).items()
     }
-    options = {name: getattr(spec, name) for name in ("is_import", "frame_folders", "raw", "sidecars")}
-    options |= {"streams": streams, "encoding": spec.sidecars and spec.list_options.encoding}
-    return {name: value for name, value in options.items() if value}
+    options = {name: getattr(spec, name) for name in ("is_import", "frame_folders", "raw")}
+    options |= {"streams": streams, "encoding": spec.takes_sidecars and spec.list_options.encoding}
+    given = {name: value for name, value in options.items() if value}
+    return given | {"sidecars": False} if spec.sidecars is False else given
 
 
 def import_dataset(source: PackLike, output: PackLike, **options: Any) -> PackReport:

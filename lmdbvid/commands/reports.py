@@ -141,15 +141,10 @@ def split_report(pack: Pack, name: str) -> SplitReport:
     assert table.split
     about = table.split["about"]
     rows_without_file, files_without_row = about["rows_without_file"], about["files_without_row"]
-    num_unmatched = rows_without_file + files_without_row  # which are listed in that order
-    shown = [
-        *range(rows_without_file)[:NUM_EXAMPLES],
-        *range(rows_without_file, num_unmatched)[:NUM_EXAMPLES],
-    ]
     notes = list(about["notes"])
-    for number in shown:
+    for number in range(rows_without_file)[:NUM_EXAMPLES]:  # which are listed first
         key, reason = table.unmatched_at(number)
         notes.append(f"{key}: {reason}")
-    if num_unmatched > len(shown):
+    if rows_without_file > NUM_EXAMPLES:
         notes.append("... `lmdbvid info --json` lists them all")
     return SplitReport(name, about["recognised"], len(table), rows_without_file, files_without_row, notes)

@@ -18,13 +18,15 @@ from lmdbvid.errors import MediaError, PackError
 from lmdbvid.format.columns import ArrayRef, ColumnFiles
 from lmdbvid.format.schema import dumps
 from lmdbvid.format.spool import Spool
+from lmdbvid.io.causes import is_full_disk
 from lmdbvid.io.urls import require_local
 from lmdbvid.lists.columns import SPAN_COLUMNS
 from lmdbvid.media import expand
 from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.decode.images import sniff
+from lmdbvid.media.ingest.container_crop import margins_in
 from lmdbvid.media.remux import remux
-from lmdbvid.media.track import Track, TrackReader, extents, was_shrunk
+from lmdbvid.media.track import Track, TrackReader, extents, stored_shape, was_shrunk
 from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.store import PackLike, open_pack
@@ -66,7 +68,17 @@ def unpack(
     pack, root = open_pack(path), Path(os.path.realpath(folder))
     if not _may_write_into(root, overwrite):
         raise PackError(f"{root} exists and is not an empty folder. Choose another, or pass --overwrite.")
-    target = _Folder(root, overwrite)
+    try:
+        _unpack(pack, _Folder(root, overwrite), progress=progress)
+    except OSError as error:
+        raise PackError(
+            f"{root} cannot be written: {error.strerror}. Make room or choose another folder, and run this again "
+            "with --overwrite."
+        ) from error
+    return len(pack)
+
+
+def _unpack(pack: Pack, target: _Folder, *, progress: bool) -> None:
     failures = Notes()
     arrays = _ArrayFiles(target, pack.column_files, failures)
     with Bar("unpacking", progress, lambda: len(pack)) as bar, target.create(names.ITEMS_FILE) as entries:
@@ -74,6 +86,8 @@ def unpack(
             try:
                 entry = _unpack_item(Video(StoredRow(pack.items, number)), target, arrays)
             except (MediaError, PackError, OSError) as error:
+                if is_full_disk(error):  # which would cost every later item too
+                    raise
                 entry = ItemEntry(key, streams=[], is_lost=True)
                 failed = f"{{count}} of {len(pack):,} items could not be unpacked, such as {{examples}}"
                 failures.add(failed, f"{key} ({error})")
@@ -82,7 +96,6 @@ def unpack(
     _unpack_annotations(pack, target, arrays, failures)
     if messages := list(failures):
         raise PackError("\n".join(messages))
-    return len(pack)
 
 
 def _may_write_into(root: Path, overwrite: bool) -> bool:
@@ -249,7 +262,9 @@ def _describe_stream(name: str, reader: TrackReader) -> StreamEntry:
         entry = entry._replace(shrunk_to=list(reader.shape), source_size=track.get("source_size"))
     form = _form_of(track)
     if form == "video":
-        if "raw" in track and "source_fps" in track:
+        if "container_crop" in track:
+            entry = entry._replace(crop=[*margins_in(track), *stored_shape(track)])
+        if "source_fps" in track and ("raw" in track or track["origin"] == "copied"):
             entry = entry._replace(frame_seconds=reader.seconds_of(np.arange(reader.num_frames)).tolist())
         return entry._replace(last_frame_seconds=reader.start_seconds(reader.num_frames - 1))
     if form == "npy":

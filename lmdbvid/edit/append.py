@@ -243,6 +243,9 @@ def _refit_rows(edit: Edit, key: str, earlier: Pack, items: Positions, notes: No
 
 def _add_to_split(edit: Edit, new: NewTable, first_new: int) -> None:
     """`first_new` is the number of the first item that this run has added."""
+    if not new.splits:
+        edit.put_table(NewTable([], item_fields=(pair for pair in new.item_fields if pair[0] >= first_new)))
+        return
     (split,), pack = new.splits, edit.pack
     if split.name not in pack.split_names:
         edit.put_table(new)

@@ -61,8 +61,11 @@ def build(
             setup = Setup(options.settings, str(draft.path.parent), options.erased_media)
             pack_in_workers(recorder.still_to_pack(entries), recorder, setup=setup, workers=options.workers)
 
-    transcode = options.settings and options.settings.transcode
-    forecast = _Forecast(count) if options.progress and transcode and transcode.is_lossless else None
+    forecast = (
+        _Forecast(count)
+        if options.progress and options.settings and options.settings.codec == "lossless"
+        else None
+    )
     with Bar("packing" if options.settings else "merging", options.progress, count) as bar:
         volumes.fill(map(_entry_of, callers_items(items)), fill, bar.update)
 

@@ -9,8 +9,7 @@ from typing import Any, get_args
 from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.media.ingest.encoders import DEFAULT_CODEC, DEFAULT_CRF, CodecChoice
-from lmdbvid.media.ingest.ingester import Settings
-from lmdbvid.media.ingest.transcode import Transcode
+from lmdbvid.media.ingest.settings import Settings
 
 DEFAULT_VOLUME_BYTES = 4_000_000_000
 
@@ -40,7 +39,7 @@ def settings_of(
     audio: bool = True,
     audio_files: bool = False,
     keep_damaged: bool = False,
-    container_crop: bool = False,
+    container_crop: bool = True,
 ) -> Settings:
     if audio_files and not audio:
         raise InputError("Pass --audio-files or --no-audio, not both.")
@@ -54,8 +53,11 @@ def settings_of(
     crf = DEFAULT_CRF if crf is None else checks.between("crf", crf, 0, 51)
     short_side = None if short_side is None else checks.whole("short_side", short_side, 2)
     return Settings(
-        transcode=Transcode(short_side, fps, crf, codec or DEFAULT_CODEC) if transcode else None,
+        transcode=bool(transcode),
         short_side=short_side,
+        fps=fps,
+        crf=crf if transcode else None,
+        codec=(codec or DEFAULT_CODEC) if transcode else None,
         source_fps=checks.between("source_fps", source_fps, 0.001, 1e6),
         keep_damaged=keep_damaged,
         audio=audio,
@@ -66,9 +68,7 @@ def settings_of(
 
 def content_options(settings: Settings) -> dict[str, Any]:
     """The inverse of `settings_of`."""
-    others = dataclasses.asdict(settings)
-    transcode = others.pop("transcode") or {}
-    return {"transcode": bool(transcode), "fps": None, "crf": None, "codec": None, **transcode, **others}
+    return dataclasses.asdict(settings)
 
 
 def recorded_options(about: dict[str, Any]) -> dict[str, Any]:

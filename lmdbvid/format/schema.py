@@ -19,6 +19,7 @@ CONTAINER_CROP = "container_crop"
 COLUMNS = "columns"
 RAW = "raw"
 VERSIONS = "versions"
+STRETCHED = "stretched"
 RAGGED = "ragged"  # it is listed as "ragged:NAME", for each such array
 TRACK_FEATURES = (
     CONTAINER_CROP,
@@ -27,7 +28,9 @@ TRACK_FEATURES = (
     "jpeg_index",
     "tiles",
 )  # listed if a track has the field
-FEATURES = frozenset([*TRACK_FEATURES, COLUMNS, RAGGED, VERSIONS])  # the additions that this reader knows
+FEATURES = frozenset(
+    [*TRACK_FEATURES, COLUMNS, RAGGED, STRETCHED, VERSIONS]
+)  # the additions that this reader knows
 
 DATA_FILE = "data.mdb"
 MANIFEST_FILE = "manifest.msgpack"
@@ -104,6 +107,7 @@ class Flag(enum.IntFlag):
     DAMAGED = 8
     AUDIO = 16
     EXPANDED = 32
+    STRETCHED = 64
 
 
 class TableInfo(TypedDict):

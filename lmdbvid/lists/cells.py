@@ -7,12 +7,8 @@ import re
 from typing import Any
 
 from lmdbvid.errors import InputError
+from lmdbvid.media.suffixes import kind_of
 
-_MEDIA_SUFFIX = re.compile(
-    r"\.(mp4|m4v|mov|mkv|webm|avi|flv|wmv|asf|mpe?g|m?ts|m2ts|ogv|3gp|h26[45]|ivf|mxf|gif|a?png|jpe?g|webp|bmp|"
-    r"tiff?|avif|heic|ppm|pgm|mpo|wav|mp3|flac|ogg|opus|m4a|aac)$",
-    re.IGNORECASE,
-)
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
 _AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")  # "1,234" may be 1234 or 1.234
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
@@ -24,7 +20,7 @@ def is_empty(cell: Any) -> bool:
 
 
 def has_media_suffix(cell: str) -> bool:
-    return _MEDIA_SUFFIX.search(cell) is not None
+    return kind_of(cell) is not None
 
 
 def to_number(cell: Any) -> int | float | None:

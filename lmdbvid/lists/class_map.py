@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 
 from lmdbvid.compat import cached_property
@@ -19,16 +20,16 @@ class ClassMap:
 
     @cached_property
     def _labels(self) -> dict[str, int]:
-        return {name: label for label, name in enumerate(self.names)}
+        return {_composed(name): label for label, name in enumerate(self.names)}
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __contains__(self, name: object) -> bool:
-        return name != "" and name in self._labels
+        return isinstance(name, str) and name != "" and _composed(name) in self._labels
 
     def label_of(self, name: str) -> int:
-        return self._labels[name]
+        return self._labels[_composed(name)]
 
     def name_of(self, label: int) -> str | None:
         """None if the label is -1, or a number without a name."""
@@ -38,13 +39,15 @@ class ClassMap:
 
     def agrees_with(self, other: ClassMap) -> bool:
         """Whether one numbering is the other, or goes on from it."""
-        shared = min(len(self), len(other))
-        return self.names[:shared] == other.names[:shared]
+        return all(
+            _composed(mine) == _composed(theirs)
+            for mine, theirs in zip(self.names, other.names, strict=False)
+        )
 
     def with_names(self, names: Iterable[str]) -> ClassMap:
         """New names follow the others, in sorted order: (b,) and {c, a, b} give (b, a, c)."""
-        new = set(names)
-        return ClassMap([*self.names, *sorted(new.difference(self.names))]) if new else self
+        new = {_composed(name): name for name in sorted(set(names)) if _composed(name) not in self._labels}
+        return ClassMap([*self.names, *sorted(new.values())]) if new else self
 
     def with_item_labels(self, names: set[str], numbered_key: str | None) -> ClassMap:
         """As `with_names`, for the names that items have as labels. `numbered_key` is any item with a number.
@@ -60,13 +63,18 @@ class ClassMap:
 
     def joined_with(self, *others: ClassMap) -> ClassMap:
         """One numbering for all. Where another disagrees, its new names follow in its own order."""
-        names, known = list(self.names), set(self.names)
+        joined = self
         for other in others:
-            shared = min(len(names), len(other))
-            if tuple(names[:shared]) == other.names[:shared]:
-                new_names = list(other.names[shared:])
+            if joined.agrees_with(other):
+                new_names = list(other.names[len(joined) :])
             else:
-                new_names = [name for name in dict.fromkeys(other.names) if name and name not in known]
-            names += new_names
-            known.update(new_names)
-        return ClassMap(names)
+                new_names = list(
+                    {_composed(name): name for name in other.names if name and name not in joined}.values()
+                )
+            joined = ClassMap([*joined.names, *new_names]) if new_names else joined
+        return joined
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accent as a letter of its own, and that is still the same name."""
+    return unicodedata.normalize("NFC", name)

@@ -13,7 +13,8 @@ from lmdbvid.errors import InputError
 from lmdbvid.io import paths
 
 from .cells import is_number, to_number
-from .datasets import DATASETS
+from .class_map import ClassMap
+from .datasets import is_class_file
 from .text import TextFile
 
 Classes = Sequence[str] | str | os.PathLike[str] | None  # names in order, or the path of a class file
@@ -86,14 +87,14 @@ def class_files_beside(list_path: str) -> list[str]:
     return [
         paths.join(folder, name)
         for name in sorted(entry.name for entry in entries)
-        if name != list_name and any(dataset.is_class_file(name) for dataset in DATASETS)
+        if name != list_name and is_class_file(name)
     ]
 
 
 def lookalike_notes(names: Iterable[str]) -> list[str]:
     """A note, if two classes are probably one that was typed in two ways."""
     first_spellings: dict[str, str] = {}
-    for name in sorted(names):
+    for name in ClassMap().with_names(names).names:
         letters = re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", name).casefold())
         first = first_spellings.setdefault(letters, name)
         if first != name:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
-from .datasets import DATASETS
+from .datasets import DATASET_COLUMNS, own_path_columns
 from .row import ListOptions
 
 
@@ -40,9 +40,8 @@ SPANS = (
 )
 SPAN_COLUMNS = [name for span in SPANS for name in (span.start, *span.ends)]
 
-_DATASET_COLUMNS = [name for dataset in DATASETS for name in dataset.typical_columns]
 _KNOWN_BY_LETTERS = {
-    name.replace("_", ""): name for name in (*PATH_COLUMNS, *LABEL_COLUMNS, *_DATASET_COLUMNS, *SPAN_COLUMNS)
+    name.replace("_", ""): name for name in (*PATH_COLUMNS, *LABEL_COLUMNS, *DATASET_COLUMNS, *SPAN_COLUMNS)
 }
 
 
@@ -66,8 +65,7 @@ def path_columns(names: Collection[str], options: ListOptions) -> list[str]:
     usual = [name for name in PATH_COLUMNS if name in names and name != "id"]
     if usual:
         return usual
-    particular = [name for dataset in DATASETS for name in dataset.path_columns(names)]
-    return particular or [name for name in ("id", "key") if name in names][:1]
+    return own_path_columns(names) or [name for name in ("id", "key") if name in names][:1]
 
 
 def has_path_column(names: Iterable[Hashable], options: ListOptions) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
+import numbers
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ _TEXT_COLUMN = re.compile(
     r"(.*_)?(text|caption|name|title|prompt|description|path|dir|id)|file|filename|video|image"
 )
 _GROUPED_DIGITS = re.compile(r"[+-]?[0-9]{1,3}([.,'\s][0-9]{3})+([.,][0-9]+)?")  # "1,200.5" or "1 200,5"
+_DOTTED = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _LARGEST_EXACT_FLOAT = 1 << 53
 
 
@@ -31,13 +34,18 @@ class _Kind(enum.Enum):
 
     EMPTY = enum.auto()
     INT = enum.auto()
+    LONG = enum.auto()  # a whole number that a float would round
     FLOAT = enum.auto()
+    DOTTED = enum.auto()  # "1.200", which is 1200 to whoever writes decimal commas
     COMMA = enum.auto()  # "3,10", which may be one number or two
     GROUPED = enum.auto()  # "1,200.5"
     CODE = enum.auto()  # text by its column's name or its leading zero, such as "007"
     TEXT = enum.auto()
     LIST = enum.auto()
     OTHER = enum.auto()
+
+
+_NUMBERS = (_Kind.INT, _Kind.LONG, _Kind.FLOAT, _Kind.DOTTED, _Kind.COMMA)
 
 
 class _Column:
@@ -95,11 +103,13 @@ class FieldTypes:
         """None where the cells stay as they are."""
         has_empty_cell = _Kind.EMPTY in column.counts
         if self._cells_are_text:
-            if column.holds_only(_Kind.INT) and not has_empty_cell:
-                return int
-            if column.holds_only(_Kind.INT, _Kind.FLOAT, _Kind.COMMA):
-                return float if self._decimal_comma or _Kind.COMMA not in column.counts else None
-            return None
+            if not column.holds_only(*_NUMBERS):
+                return None
+            if (_Kind.COMMA in column.counts and not self._decimal_comma) or self._is_ambiguous(column):
+                return None
+            if _Kind.LONG in column.counts or (column.holds_only(_Kind.INT) and not has_empty_cell):
+                return numbers.Number
+            return float
         if not has_empty_cell or column.holds_only():
             return None
         if column.holds_only(_Kind.INT, _Kind.FLOAT):
@@ -108,14 +118,22 @@ class FieldTypes:
             return str
         return list if column.holds_only(_Kind.LIST) else None
 
+    def _is_ambiguous(self, column: _Column) -> bool:
+        has_commas = self._decimal_comma and any(
+            _Kind.COMMA in other.counts for other in self._columns.values()
+        )
+        return _Kind.DOTTED in column.counts and (has_commas or not self._decimal_comma_is_guessed)
+
     @staticmethod
     def _convert(cell: Any, column_type: type | None) -> Any:
         if column_type is None:
             return cell
+        if column_type is numbers.Number:  # each cell as exactly as it is written
+            return _number_in(cell) if cell else None
         if cell is None or cell == "":
             return math.nan if column_type is float else column_type()
         if isinstance(cell, str) and column_type is not str:
-            return column_type(to_number(cell))
+            return column_type(_number_in(cell))
         return column_type(cell)
 
     def notes(self) -> Iterator[str]:
@@ -128,18 +146,20 @@ class FieldTypes:
                     yield f"{cells} stay text, as does their column; --decimal-comma reads them as numbers."
                 elif column_type is float and self._decimal_comma_is_guessed:
                     yield f"{cells} are read as numbers with a decimal comma."
-            numbers = counts[_Kind.INT] + counts[_Kind.FLOAT] + counts[_Kind.COMMA]
+            if self._is_ambiguous(column) and not column.is_text_by_name:
+                yield (
+                    f"The column {name!r} holds text, since beside decimal commas "
+                    f"{column.examples[_Kind.DOTTED]} may have thousands. Write it without the point."
+                )
+            num_numbers = sum(counts[kind] for kind in _NUMBERS)
             texts = counts[_Kind.GROUPED] + counts[_Kind.TEXT]
-            looks_numeric = numbers + counts[_Kind.GROUPED] >= counts[_Kind.TEXT]
+            looks_numeric = num_numbers + counts[_Kind.GROUPED] >= counts[_Kind.TEXT]
             if texts and looks_numeric and not column.is_text_by_name:
                 example = column.examples.get(_Kind.GROUPED) or column.examples[_Kind.TEXT]
                 yield (
                     f"The column {name!r} holds text, since {texts:,} cells are not plain numbers, such as "
                     f"{example}. For numbers, write them as 1200.5, or leave them empty."
                 )
-            if column_type and not self._cells_are_text:
-                stand_in = self._convert(None, column_type)
-                yield f"{counts[_Kind.EMPTY]:,} cells of {name!r} are null, and are read as {stand_in!r}."
 
 
 def _kind_of_text(cell: Any, column: _Column) -> _Kind:
@@ -148,12 +168,18 @@ def _kind_of_text(cell: Any, column: _Column) -> _Kind:
         return _Kind.CODE
     if not cell:
         return _Kind.EMPTY
-    number = to_number(cell)
+    number = _number_in(cell)
     if number is None:
         return _Kind.GROUPED if _GROUPED_DIGITS.fullmatch(cell) else _Kind.TEXT
     if "," in cell and column.name not in SPAN_COLUMNS:  # a time is one number
         return _Kind.COMMA
-    return _Kind.INT if isinstance(number, int) else _Kind.FLOAT
+    if isinstance(number, int):
+        return _Kind.INT if abs(number) <= _LARGEST_EXACT_FLOAT else _Kind.LONG
+    return _Kind.DOTTED if _DOTTED.fullmatch(cell) and column.name not in SPAN_COLUMNS else _Kind.FLOAT
+
+
+def _number_in(cell: str) -> int | float | None:
+    return float(cell) if _NOT_FINITE.fullmatch(cell) else to_number(cell)
 
 
 def _kind_of_value(cell: Any) -> _Kind:

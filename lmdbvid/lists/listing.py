@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lmdbvid.errors import InputError
@@ -17,6 +17,7 @@ from .formats.choose import ReadList, errors_naming, read_list
 from .labels import joined_name_notes, split_actions
 from .media import ColumnSurvey
 from .row import ListedRow, ListOptions, Origin
+from .split_names import purpose_of
 
 SPLIT_COLUMN = "split"
 _MAX_SAMPLED_FOLDERS = 100
@@ -34,8 +35,12 @@ class Listing:
         *,
         below: str = "",
         read: ReadList = read_list,
+        split_of: Callable[[str], str | None] = lambda _: None,
     ) -> None:
-        """`below` is the folder that the list's paths are relative to. `read` is for rows from Python."""
+        """`below` is the folder that the list's paths are relative to. `read` is for rows from Python.
+
+        `split_of` gives a path's split, for the rows that do not say theirs.
+        """
         self.path, self.options, self.below = paths.named(path), options, below
         self.rows: DiskList[ListedRow] = DiskList()
         self.columns = ColumnSurvey({*PATH_COLUMNS, *map(normal, options.media_columns)})
@@ -48,7 +53,9 @@ class Listing:
             parsed = read(self.path, options)
             self._field_types = FieldTypes(parsed, options)
             for row in split_actions(parsed, options):
-                self._store(row._replace(span=None) if options.ignore_spans else row)
+                if split := _split_beside(row, split_of):
+                    row.fields[SPLIT_COLUMN] = split
+                self._store(row._replace(span=None, frame_span=None) if options.ignore_spans else row)
             if not self.rows:
                 raise InputError("it has no rows.")
             if self._has_class_numbers and self._class_names and classes is None:
@@ -65,7 +72,7 @@ class Listing:
             self.fixed = len(self._given_classes) > 0  # whether the classes were given, and so cannot grow
             if not self.fixed:
                 self.notes += joined_name_notes(self._class_names)
-            unknown = self._class_names.difference(self._given_classes.names)
+            unknown = [name for name in self._class_names if name not in self._given_classes]
             if self.fixed and unknown:
                 raise InputError(
                     f"the label {min(unknown)!r} is not among the classes. Add it there, or correct it."
@@ -103,7 +110,7 @@ class Listing:
                 names = read_classes(path)
             except InputError:
                 continue  # nobody asked for this file
-            if expected <= set(names) - {""}:
+            if all(map(ClassMap(names).__contains__, expected)):
                 self.notes.append(f"Class numbers are from {path}.")
                 return names
         return []
@@ -133,10 +140,9 @@ class Listing:
             return _classes_of_pack(list(known), replaced)
         if self.fixed or not self._class_names:
             return self._given_classes, []
-        closest = max(
-            known, key=lambda names: (len(self._class_names.intersection(names)), len(names)), default=[]
-        )
-        if closest and not always_follow and self._class_names.isdisjoint(closest):
+        shared = {tuple(names): sum(map(ClassMap(names).__contains__, self._class_names)) for names in known}
+        closest = max(shared, key=lambda names: (shared[names], len(names)), default=())
+        if closest and not always_follow and not shared[closest]:
             note = "Its classes are all new, so they count from 0; --classes numbers them."
             return ClassMap().with_names(self._class_names), [note]
         return ClassMap(closest).with_names(self._class_names), []
@@ -152,6 +158,16 @@ class Listing:
         labels = self.labels_of(row, classes)
         fields = {**self._field_types.convert(row.fields), "labels": labels}
         return row._replace(labels=list(labels), fields=fields)
+
+
+def _split_beside(row: ListedRow, split_of: Callable[[str], str | None]) -> str | None:
+    """Of a row without the column `split`. ActivityNet and YouCook2 call it `subset`."""
+    if SPLIT_COLUMN in row.fields:
+        return None
+    subset = row.fields.get("subset")
+    if isinstance(subset, str) and purpose_of(subset):
+        return subset
+    return split_of(row.names[-1]) if row.names else None
 
 
 def _classes_of_pack(known: list[list[str]], replaced: Sequence[str]) -> tuple[ClassMap, list[str]]:

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from lmdbvid.errors import InputError
-from lmdbvid.scratch import from_blob, temporary_database, to_blob
+from lmdbvid.media.suffixes import SIDECAR_SUFFIXES, kind_of
+from lmdbvid.scratch import DiskSet, from_blob, temporary_database, to_blob
 
 from .cells import has_media_suffix
 
-# Captions and metadata, which lie beside media. No row means one of these.
-SIDECAR_SUFFIXES = (
-    ".txt",
-    ".json",
-    ".jsonl",
-    ".csv",
-    ".tsv",
-    ".parquet",
-    ".srt",
-    ".vtt",
-    ".xml",
-    ".npy",
-    ".md",
-)
 _MAX_CANDIDATES = 50
 
 
@@ -66,7 +54,9 @@ class Matcher:
     The suffix may be left out, and case is ignored where that leaves one file.
     """
 
-    def __init__(self, keys: Iterable[str]) -> None:
+    def __init__(self, keys: Iterable[str], all_names: Callable[[], Iterable[str]] | None = None) -> None:
+        """With `all_names` of the list, a name also finds a file in another format that none names."""
+        self._all_names = all_names
         self._database = database = temporary_database(self)
         # `listed_as` is the longest name that a row has found the file by, or NULL.
         database.execute("CREATE TABLE file (id INTEGER PRIMARY KEY, key, search_key, listed_as)")
@@ -81,6 +71,9 @@ class Matcher:
     def find(self, names: list[str], where: str) -> str | None:
         """The key that a row names, which then counts as listed."""
         name, files = self._fitting(names)
+        if not files and self._all_names:
+            name, files = self._fitting(names, any_format=True)
+            files = {key: file_id for key, file_id in files.items() if key not in self._named}
         if len(files) > 1:
             one, other, *_ = files
             raise InputError(
@@ -95,7 +88,12 @@ class Matcher:
         _, files = self._fitting(names)
         return next(iter(files), None)
 
-    def _fitting(self, names: list[str]) -> tuple[str, dict[str, int]]:
+    @functools.cached_property
+    def _named(self) -> DiskSet:
+        names = self._all_names() if self._all_names else ()
+        return DiskSet(key for name in names if has_media_suffix(name) for key in self._fitting([name])[1])
+
+    def _fitting(self, names: list[str], *, any_format: bool = False) -> tuple[str, dict[str, int]]:
         """The first of the names that fits any file, and the ids of those files by their keys."""
         for name in filter(None, names):
             path = _Path.parse(name)
@@ -105,7 +103,7 @@ class Matcher:
                     (lowest, highest, _MAX_CANDIDATES),
                 )
                 file_ids = {from_blob(key): file_id for file_id, key in found}
-                if keys := _best_fitting(path, file_ids):
+                if keys := _best_fitting(path, file_ids, any_format=any_format):
                     return name, {key: file_ids[key] for key in keys}
         return "", {}
 
@@ -129,12 +127,17 @@ class Matcher:
         self._database.execute("UPDATE file SET listed_as = ? WHERE id = ?", [to_blob(name), file_id])
 
 
-def _best_fitting(path: _Path, keys: Iterable[str]) -> list[str]:
-    """Of keys that end like the path, those that are spelled most like it. Another suffix never fits."""
+def _best_fitting(path: _Path, keys: Iterable[str], *, any_format: bool) -> list[str]:
+    """Of keys that end like the path, those that are spelled most like it. An image never fits a video."""
     exact, same_case, any_case = [], [], []
     for key in keys:
         candidate = _Path.parse(key)
-        if path.suffix and path.suffix.lower() != candidate.suffix.lower():
+        is_like = (
+            kind_of(path.suffix) == kind_of(candidate.suffix)
+            if any_format
+            else path.suffix.lower() == candidate.suffix.lower()
+        )
+        if path.suffix and not is_like:
             continue
         if not path.has_same_case(candidate):
             any_case.append(key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class Matched:
 
     def __init__(self, listing: Listing, keys: Iterable[str], known_columns: Collection[str] = ()) -> None:
         """`known_columns` are the media columns of a split that the rows are added to."""
-        self.listing, self._matcher = listing, Matcher(keys)
+        self.listing, self._matcher = listing, Matcher(keys, functools.partial(_all_names, listing))
         self.doubts: list[str] = []
         candidates = listing.columns.candidates
         with errors_naming(listing.path):
@@ -172,6 +173,14 @@ class Matched:
     def unlisted(self) -> Iterator[str]:
         """The keys that no row names."""
         return self._matcher.unlisted()
+
+
+def _all_names(listing: Listing) -> Iterator[str]:
+    prefix = f"{listing.below}/" if listing.below else ""
+    for row in listing.rows:
+        yield from row.names
+        for column in listing.columns.candidates:
+            yield from (prefix + name for name in as_list(names_in(row.fields.get(column))))
 
 
 def whole_keys(listing: Listing, has_key: Callable[[str], bool]) -> set[str] | None:

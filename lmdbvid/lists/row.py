@@ -38,6 +38,7 @@ class ListedRow(NamedTuple):
     row_id: int | None = None  # in an update, instead of `names`
     has_list: bool = False  # whether that column has several media, of which `names` are for the first
     floors_end: bool = False  # True to leave out a frame that the span's end falls within, as DALI does
+    frame_span: Span | None = None  # the same span by its frames' numbers, if the list gives both
 
 
 class ListOptions(NamedTuple):

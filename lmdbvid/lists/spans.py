@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lmdbvid.format.file import StoredBlob
 from lmdbvid.media.pixels.orientation import turn_shape
+from lmdbvid.media.spans import frames_between
 from lmdbvid.media.track import Track, TrackReader
 
 from .row import ListedRow, Span
 
+_ASSUMED_FPS = 30  # of frame files
 _SOUND_SLACK_SECONDS = 0.05  # how far a span may pass the end of an audio file without a note
 
 
@@ -27,21 +30,25 @@ class FittedRow(NamedTuple):
     fields: dict[str, Any]
     first_frame: int
     num_frames: int
+    fps: float
     seconds: float
 
 
 def fit(row: ListedRow, item: StoredBlob) -> FittedRow:
-    whole = FittedRow(row.fields, 0, int(item.row["num_frames"]), float(item.row["seconds"]))
-    span = None if _is_cut_already(row, item) else row.span
+    whole = FittedRow(
+        row.fields, 0, int(item.row["num_frames"]), float(item.row["fps"]), float(item.row["seconds"])
+    )
+    span = _span_of(row, item)
     if whole.num_frames == 0:
         return _fit_to_sound(whole, span)
     if span and item.row["fps"]:
         reader = TrackReader(_first_track(item), item)
         if row.floors_end:
             span = _with_floored_end(span, reader, whole.seconds)
-        first, stop = _frames_in(span, reader, whole.seconds)
-        seconds = reader.start_seconds(stop) - reader.start_seconds(first)
-        return FittedRow(row.fields, first, stop - first, seconds)
+        frames = _frames_in(span, reader, whole.seconds)
+        seconds = reader.start_seconds(frames.stop) - reader.start_seconds(frames.start)
+        fps = whole.fps if len(frames) == whole.num_frames else reader.fps_of(frames)
+        return FittedRow(row.fields, frames.start, len(frames), fps, seconds)
     if (
         has_boxes(row.fields)
         and not item.row["fps"]
@@ -57,12 +64,17 @@ def misfit(row: ListedRow, item: StoredBlob) -> str | None:
 
 
 def _span_misfit(row: ListedRow, item: StoredBlob) -> str | None:
-    span = row.span
-    if span is None or _is_cut_already(row, item):
+    span = _span_of(row, item)
+    if span is None:
         return None
     fps, num_frames, seconds = float(item.row["fps"]), int(item.row["num_frames"]), float(item.row["seconds"])
     if num_frames and not fps:  # a still, to which no span applies
         return None
+    if span.unit != "frames" and fps == _ASSUMED_FPS and _is_of_frame_files(item):
+        return (
+            f"have times in seconds, and their frame files are taken to be {_ASSUMED_FPS} a second. "
+            "If they are not, pack them with --source-fps"
+        )
     if span.unit != "frames":
         length, slack = seconds, (1 / fps if num_frames else _SOUND_SLACK_SECONDS)  # lists round their times
     elif not num_frames:
@@ -106,6 +118,17 @@ def _first_track(item: StoredBlob) -> Track:
     return track
 
 
+def _is_of_frame_files(item: StoredBlob) -> bool:
+    return bool(item.row["num_frames"]) and _first_track(item)["container"] == "folder"
+
+
+def _span_of(row: ListedRow, item: StoredBlob) -> Span | None:
+    """Frame files have numbers, and only the rate that they were given. A video has its own times."""
+    if row.frame_span and _is_of_frame_files(item):
+        return row.frame_span
+    return None if _is_cut_already(row, item) else row.span
+
+
 def _is_cut_already(row: ListedRow, item: StoredBlob) -> bool:
     """Whether a file is its span already: it is named so, or is about that long and no longer.
 
@@ -135,14 +158,33 @@ def _fit_to_sound(whole: FittedRow, span: Span | None) -> FittedRow:
 
 def has_boxes(fields: dict[str, Any]) -> bool:
     """COCO's."""
-    return isinstance(fields.get("boxes"), list) and bool(fields["boxes"]) and "annotations" in fields
+    return isinstance(fields.get("boxes"), list) and bool(fields.get("annotations"))
 
 
 def with_scaled_boxes(fields: dict[str, Any], source_size: list[int], item: StoredBlob) -> dict[str, Any]:
-    """Boxes follow an image that was shrunk."""
+    """COCO's places follow an image that was shrunk. A mask in RLE has its own size, and stays."""
     source_height, source_width = source_size
     x_scale, y_scale = int(item.row["width"]) / source_width, int(item.row["height"]) / source_height
-    return fields | {"boxes": np.multiply(fields["boxes"], [x_scale, y_scale, x_scale, y_scale]).tolist()}
+
+    def scaled(numbers: list[float], *unscaled: int) -> list[float]:
+        return [
+            number * scale for number, scale in zip(numbers, itertools.cycle([x_scale, y_scale, *unscaled]))
+        ]
+
+    annotations = copy.deepcopy(fields["annotations"])
+    try:
+        for annotation in annotations:
+            if annotation.get("bbox"):
+                annotation["bbox"] = scaled([float(number) for number in annotation["bbox"]])
+            if annotation.get("keypoints"):
+                annotation["keypoints"] = scaled(annotation["keypoints"], 1)  # and its visibility
+            if isinstance(annotation.get("segmentation"), list):
+                annotation["segmentation"] = [scaled(polygon) for polygon in annotation["segmentation"]]
+            if annotation.get("area"):
+                annotation["area"] *= x_scale * y_scale
+    except (TypeError, AttributeError):
+        raise NoFitError("its annotations are not COCO's, so they cannot follow --short-side") from None
+    return fields | {"boxes": [scaled(box) for box in fields["boxes"]], "annotations": annotations}
 
 
 def _clamp(span: Span, length: float) -> tuple[float, float]:
@@ -176,29 +218,20 @@ def _with_floored_end(span: Span, reader: TrackReader, duration_seconds: float) 
     return Span(start, end, span.unit)
 
 
-def _frames_in(span: Span, reader: TrackReader, duration_seconds: float) -> tuple[int, int]:
-    """The first frame that appears within the span, and the one after the last."""
+def _frames_in(span: Span, reader: TrackReader, duration_seconds: float) -> range:
     source_fps = reader.track.get("source_fps")  # None unless --fps has dropped frames
-    tolerance = reader.tolerance_seconds
     if span.unit != "frames":
-        # Just before each edge, so that a frame at the very start is in, and one at the very end is out.
-        edges_seconds = np.array(_clamp(span, duration_seconds)) - 2 * tolerance
-        first, stop = _frames_after(edges_seconds, reader)
+        frames = frames_between(reader, *_clamp(span, duration_seconds))
     elif source_fps is None:
-        first, stop = map(int, _clamp(span, reader.num_frames))
+        frames = range(*map(int, _clamp(span, reader.num_frames)))
     elif source_fps:
         # The numbers are those of the source's frames. At 30 fps, the edge of frame 6 is at 5.5 / 30 seconds.
-        source_frames = np.array(_clamp(span, round(duration_seconds * source_fps)))
-        first, stop = _frames_after((source_frames - 0.5) / source_fps - tolerance, reader)
+        start, end = (
+            (number - 0.5) / source_fps for number in _clamp(span, round(duration_seconds * source_fps))
+        )
+        frames = frames_between(reader, start, end)
     else:
         raise NoFitError("its span is in frames, which --fps has thinned at a varying rate; use seconds")
-    if first >= stop:
+    if not frames:
         raise NoFitError(f"no frame appears within its span, {span.start:g} to {span.end}")
-    return first, stop
-
-
-def _frames_after(seconds: NDArray[np.float64], reader: TrackReader) -> list[int]:
-    """The next frame to appear after each time: the one after that on screen, or 0 before the video."""
-    has_begun = seconds + reader.tolerance_seconds >= 0
-    frames: list[int] = np.where(has_begun, reader.frames_at(seconds) + 1, 0).tolist()
     return frames

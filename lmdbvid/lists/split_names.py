@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from lmdbvid.errors import InputError
 
@@ -14,6 +14,7 @@ PURPOSE_BY_WORD = {
     **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
 }
 PURPOSE_WORD = re.compile(rf"(?<![a-z])({'|'.join(PURPOSE_BY_WORD)})(?![a-z])", re.IGNORECASE)
+_FOLDER = re.compile(rf"({'|'.join(PURPOSE_BY_WORD)})[-_ ]?([0-9]*|set|data)", re.IGNORECASE)
 
 
 def purpose_of(name: str) -> str | None:
@@ -26,6 +27,13 @@ def are_mixed(names: Iterable[str]) -> bool:
     """Whether some are for training, and others are held out."""
     purposes = set(map(purpose_of, names)) - {None}
     return TRAIN in purposes and len(purposes) > 1
+
+
+def are_split_folders(names: Sequence[str]) -> bool:
+    """Whether folders that lie side by side are splits. Among classes, "train" is a vehicle."""
+    plain = [name for name in names if _FOLDER.fullmatch(name)]
+    is_all = bool(names) and all(map(purpose_of, names))
+    return are_mixed(plain) or (is_all and (len(plain) == len(names) or are_mixed(names)))
 
 
 def check_name(split: object) -> str:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import codecs
 import io
-import math
 from collections.abc import Iterator
 from typing import TextIO
 
-import charset_normalizer
+import chardet
 
 from lmdbvid.errors import InputError
 from lmdbvid.io import paths
 
 MAX_LINE_CHARACTERS = 16 << 20
-BLOCK_BYTES = 1 << 20
+DETECTED_BYTES = 16 << 20  # the start of a file, which its encoding is told by
 
 _ARCHIVE_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip and .xlsx, .xls, gzip
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # "utf_16" and "utf_32" need a byte-order mark
-_UTF_16_WITHOUT_MARK = ["utf_16_le", "utf_16_be"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 class TextFile:
@@ -57,35 +55,13 @@ def check_encoding(encoding: str) -> str:
 
 
 def _encoding_of_file(path: str) -> str:
-    """UTF-8 only if all of it is: the first Windows-1252 byte may come megabytes in."""
     with paths.open_binary(path) as file:
-        if file.read(4).startswith(_ARCHIVE_SIGNATURES):
-            raise InputError("it is a workbook or an archive. Save or extract it as CSV.")
-    encodings = map(_encoding_of_block, _blocks(path))
-    return next((encoding for encoding in encodings if encoding != "utf_8"), "utf_8")
-
-
-def _blocks(path: str) -> Iterator[bytes]:
-    """The file in pieces that cut no character in two, in any of the encodings.
-
-    So each ends at a multiple of four bytes, and before two ASCII bytes.
-    """
-    with paths.open_binary(path) as file:
-        while block := bytearray(file.read(BLOCK_BYTES)):
-            while not file.peek(2)[:2].isascii() and len(block) < MAX_LINE_CHARACTERS:
-                block += file.read(4)
-            yield bytes(block)
-
-
-def _encoding_of_block(block: bytes) -> str:
-    # Nearly any bytes are valid UTF-16, but real UTF-16 has a zero byte in each digit and line end.
-    candidates = _ENCODINGS + _UTF_16_WITHOUT_MARK if b"\0" in block else _ENCODINGS
-    # No threshold, and not best(): they judge prose, find paths and numbers messy, and would read the
-    # UTF-8 of `[{"id":1,"text":"€5"}]` as Windows-1252.
-    readings = charset_normalizer.from_bytes(
-        block, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
+        start = file.read(DETECTED_BYTES)
+    if start.startswith(_ARCHIVE_SIGNATURES):
+        raise InputError("it is a workbook or an archive. Save or extract it as CSV.")
+    found = chardet.detect(
+        start, max_bytes=DETECTED_BYTES, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
     )
-    if not readings:
-        return "cp1252"  # reading the file then fails, and names the byte
-    # A wrong reading is longer in UTF-8, as "Ã©" is than "é". Plain ASCII is a tie, which UTF-8 wins.
-    return min(readings, key=lambda reading: (len(reading.output()), reading.encoding != "utf_8")).encoding
+    return (
+        "utf-8" if found["encoding"] in ("ascii", None) else str(found["encoding"])
+    )  # None if it is no text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import av
@@ -14,6 +15,7 @@ from lmdbvid.errors import MediaError
 # FFmpeg's names for reading these containers.
 MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 MATROSKA = "matroska,webm"
+MATROSKA_SEGMENT = 0x18538067  # an element's id
 
 _PLAYLISTS = (b"ffconcat", b"#EXTM3U")
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would render them as ANSI art
@@ -21,8 +23,6 @@ _LOWEST_TEXT_BYTE = ord("\t")
 
 _AVI_UNKNOWN_SIZE = 0xFFFFFFFF  # written by a recorder that could not seek back
 _MATROSKA_MAGIC = b"\x1aE\xdf\xa3"
-_MATROSKA_SEGMENT_ID = b"\x18S\x80g"
-_MATROSKA_MAX_HEADER_BYTES = 200  # what comes before the segment
 
 # Before version 19, PyAV has to be told not to refuse a file for a title that is not UTF-8.
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
@@ -108,22 +108,33 @@ def _declared_avi_bytes(head: bytes) -> int:
     return start + list_bytes - 1  # the last pad byte is often left out
 
 
-def _declared_matroska_bytes(head: bytes) -> int:
-    """Where the segment ends, or 0.
+def _matroska_places(data: bytes) -> Iterator[tuple[int, int, int | None]]:
+    """Each element's id, and the start and size of its content. The size is None if it is not known.
 
-    Its size follows its ID, in 1 to 8 bytes. The place of the first set bit gives their number, and the
-    other bits give the size: 0x41 0x02 has its second bit set, so it is 2 bytes long, and means 0x102.
+    An id and a size each take one byte, and one more for each leading zero bit. The first set bit is no part
+    of a size, so 0x41 0x02 means 0x102. All ones mean that it is not known.
     """
-    id_offset = head.find(_MATROSKA_SEGMENT_ID)
-    if not 0 < id_offset < _MATROSKA_MAX_HEADER_BYTES:
-        return 0
-    field_offset = id_offset + len(_MATROSKA_SEGMENT_ID)
-    field_bytes = 9 - head[field_offset].bit_length()
-    value_mask = (1 << 7 * field_bytes) - 1
-    segment_bytes = int.from_bytes(head[field_offset : field_offset + field_bytes]) & value_mask
-    if segment_bytes == value_mask:  # all ones mean that the size is unknown
-        return 0
-    return field_offset + field_bytes + segment_bytes
+    offset = 0
+    while offset < len(data) and (size_offset := offset + 9 - data[offset].bit_length()) < len(data):
+        size_bytes = 9 - data[size_offset].bit_length()
+        start, all_ones = size_offset + size_bytes, (1 << 7 * size_bytes) - 1
+        size = int.from_bytes(data[size_offset:start]) & all_ones
+        yield int.from_bytes(data[offset:size_offset]), start, None if size == all_ones else size
+        offset = start + size
+
+
+def matroska_elements(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """(id, content)."""
+    return ((element, data[start:][:size]) for element, start, size in _matroska_places(data))
+
+
+def _declared_matroska_bytes(head: bytes) -> int:
+    """Where the segment ends, or 0."""
+    segments = (
+        (start, size) for element, start, size in _matroska_places(head) if element == MATROSKA_SEGMENT
+    )
+    start, size = next(segments, (0, None))
+    return 0 if size is None else start + size
 
 
 def _declared_mp4_bytes(stream: av.stream.Stream) -> int:

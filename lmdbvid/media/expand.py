@@ -17,7 +17,7 @@ from lmdbvid.media.ingest.timeline import timeline_of
 from lmdbvid.media.ingest.transcode import encode_as_ffv1
 from lmdbvid.media.pixels.orientation import displayed_part
 from lmdbvid.media.pixels.values import Values
-from lmdbvid.media.reading.pictures import iter_pictures
+from lmdbvid.media.reading.pictures import frames_of
 from lmdbvid.media.remux import remux
 from lmdbvid.media.repack import copy_sound
 from lmdbvid.media.track import AS_RGB, Track, TrackReader
@@ -35,7 +35,7 @@ def form_of(track: Track) -> Form:
 
 
 def _pictures(reader: TrackReader) -> Iterator[Any]:
-    return (picture for _, picture in iter_pictures(reader, range(reader.num_frames)))
+    return frames_of(reader, range(reader.num_frames))
 
 
 def write_video(

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .track import Track, TrackReader, add_note
 
+_NEARLY_SQUARE = 0.02
 _LENGTHS_DISAGREE = (
     "streams last for different times, so they can be read only one by one; give frame files their rate with "
     "Stream(fps=), or cut the longer with Stream(end=)"
@@ -39,6 +40,21 @@ def seconds_of(track: Track) -> float:
 
 def have_one_rate(one: Track, other: Track) -> bool:
     return math.isclose(one["fps"], other["fps"], rel_tol=1e-4)
+
+
+def true_size(track: Track, streams: Iterable[Track]) -> tuple[int, int]:
+    """A raw stream that lies on the stored pixels of one of its item's `streams` is stretched as that is."""
+    height, width, (pixel_width, pixel_height) = track["height"], track["width"], track["pixel_aspect"]
+    if "raw" in track and pixel_width == pixel_height:
+        for other in streams:
+            if "raw" not in other and math.isclose(
+                other["width"] / other["height"], width / height, rel_tol=0.02
+            ):
+                pixel_width, pixel_height = other["pixel_aspect"]
+                break
+    if abs(pixel_width - pixel_height) <= _NEARLY_SQUARE * pixel_height:
+        return height, width
+    return height, max(1, round(width * pixel_width / pixel_height))
 
 
 def have_one_shape(one: Track, other: Track) -> bool:

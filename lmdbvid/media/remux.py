@@ -19,8 +19,9 @@ from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Blob
 from lmdbvid.media.audio import decoder as audio_decoder
 from lmdbvid.media.audio.track import AudioCodec, AudioTrack, packet_table
-from lmdbvid.media.decode.decoder import configure, make_packet
+from lmdbvid.media.decode.decoder import configure
 from lmdbvid.media.ingest.timeline import strictly_rising
+from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels import orientation
 
 from .container import MATROSKA, MP4

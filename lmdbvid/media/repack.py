@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator
-from fractions import Fraction
-from typing import Any
+import dataclasses
+from collections.abc import Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
-from lmdbvid.format.blob import Blob, Bytes
+from lmdbvid.format.blob import Blob
 from lmdbvid.format.spool import Spool, store_array
 
 from .audio.track import AudioTrack, packet_table
-from .decode import images, jpeg
-from .decode.plan import plan_frames
+from .decode import jpeg
 from .ingest import container_crop
-from .ingest.images.common import set_indexes, suits_tiles
-from .ingest.images.pictures import lossless_values, shrunk_still
-from .ingest.ingester import Settings
+from .ingest.images.common import set_indexes
+from .ingest.images.tracks import ingest_animation, ingest_images, ingest_still, shrunk_still
+from .ingest.settings import Settings, Target, times_as_large
 from .ingest.spans.cut import copy_packets
-from .ingest.thinning import describe_thinning, thin_raw_video
+from .ingest.thinning import Thinning, thin_in_place
 from .ingest.tiles import Frame
-from .ingest.timeline import keep_only, timeline_of
-from .ingest.transcode import Transcode, encode, encode_thinned, shrink
-from .pixels.orientation import set_orientation, turn_shape, turned
-from .pixels.values import Values
-from .reading.pictures import decode_pictures, iter_pictures
+from .ingest.timeline import timeline_of
+from .ingest.tracks import set_tone_map
+from .ingest.transcode import encode_thinned
+from .pixels.orientation import set_orientation, turned
+from .reading.pictures import frames_of
+from .reading.tone_maps import tone_map_of
 from .tiles.planes import as_8_bit_rgb
-from .track import MARK_EVERY, Track, TrackReader, add_note, extents, set_source_size, was_shrunk
+from .track import (
+    Track,
+    TrackReader,
+    add_note,
+    extents,
+    keeps_bits,
+    set_source_size,
+    stored_shape,
+    was_shrunk,
+)
 
 _ENCODED_TWICE = (
     "a picture or video that packing had re-encoded was re-encoded again; a pack of the original files "
@@ -38,48 +43,43 @@ _ENCODED_TWICE = (
 
 
 def repack_tracks(readers: dict[str, TrackReader], spool: Spool, settings: Settings) -> dict[str, Track]:
-    """What packing with `settings` makes of an item's stored frames. Their times and orientation stay.
-
-    A raw stream is thinned like a picture that had equally many frames.
-    """
-    tracks, kept_by_length = {}, dict[int, NDArray[np.bool_]]()
-    for name, reader in sorted(readers.items(), key=lambda pair: "raw" in pair[1].track):
-        track = _repack(reader, spool, settings, kept_by_length.get(reader.num_frames))
-        if "is_kept" in track:
-            kept_by_length.setdefault(reader.num_frames, track.pop("is_kept"))
+    """What packing with `settings` makes of an item's stored frames. Their times and orientation stay."""
+    tracks, thinning = {}, Thinning(settings.fps)
+    times = times_as_large(
+        {name: reader.shape for name, reader in readers.items() if "raw" not in reader.track}
+    )
+    for name, reader in sorted(readers.items(), key=lambda pair: "raw" in pair[1].track):  # raw ones follow
+        target = settings.target(thinning, raw="raw" in reader.track, times=times.get(name, 1))
+        tracks[name] = _repack(reader, spool, dataclasses.replace(target, keep_damaged=True))
         if "source_fps" in reader.track:  # a list speaks of the files that the first pack was made of
-            track["source_fps"] = reader.track["source_fps"]
-        tracks[name] = track
+            tracks[name]["source_fps"] = reader.track["source_fps"]
     return {name: tracks[name] for name in readers}
 
 
-def _repack(
-    reader: TrackReader, spool: Spool, settings: Settings, is_kept: NDArray[np.bool_] | None
-) -> Track:
-    """`is_kept` is what an earlier picture of its length has kept."""
-    old, is_raw = reader.track, "raw" in reader.track
-    transcode, is_still = settings.transcode_for(raw=is_raw), old["fps"] == 0 and old["kind"] != "video"
-    shrinks = not is_raw and shrink(reader.shape, settings.short_side) != reader.shape
-    if transcode and transcode.is_lossless and _stays_files(reader, is_still=is_still, shrinks=shrinks):
-        kept = np.arange(1) if is_still else transcode.thin(timeline_of(reader))[0]
-        transcode, is_kept = None, np.isin(np.arange(reader.num_frames), kept)
-    elif not is_raw:
-        is_kept = None
-    if transcode and (transcode.is_lossless or not is_still):
-        track = _transcode(reader, spool, transcode)
-    elif is_still and shrinks:
-        ((_, pixels),) = decode_pictures(plan_frames(reader, [0]))
-        track = shrunk_still(as_8_bit_rgb(np.asarray(pixels)), old["orientation"], spool, settings.short_side)
+def _repack(reader: TrackReader, spool: Spool, target: Target) -> Track:
+    old, is_still = reader.track, reader.track["fps"] == 0 and reader.track["kind"] != "video"
+    is_encoded = target.is_lossless or (target.codec and not is_still)
+    is_thinned = target.raw and len(target.thinning.kept_of(reader.num_frames)) < reader.num_frames
+    is_shrunk = is_still and target.shrunk(reader.shape) != reader.shape
+    if not (is_encoded or is_shrunk or (is_thinned and old["kind"] != "video")):
+        return _copy(reader, spool, target)
+    if old["kind"] in ("images", "animation"):
+        track = _from_files(reader, spool, target)
+    elif is_still and not target.is_lossless:
+        (pixels,) = frames_of(reader, [0])
+        track = shrunk_still(turned(as_8_bit_rgb(pixels), old["orientation"]), spool, target)
     else:
-        return _copy(reader, spool, is_kept)
-    if is_raw:
+        track = _from_frames(reader, spool, dataclasses.replace(target, codec=target.codec or "lossless"))
+    if target.raw:
         track["raw"] = old["raw"]
-    track["deep"], track["damage"] = old["deep"], old["damage"]
+    track["deep"], track["damage"] = old["deep"] and keeps_bits(track), old["damage"]
     if was_shrunk(old):
         set_source_size(track, old.get("source_size"))
     if "notes" in old:
         track["notes"] = track.get("notes", {}) | old["notes"]
-    if old["origin"] == "transcoded" and "tiles" not in (old["kind"], track["kind"]):
+    if track["origin"] == "copied":
+        track["origin"] = old["origin"]
+    elif old["origin"] == "transcoded" and "tiles" not in (old["kind"], track["kind"]):
         add_note(track, _ENCODED_TWICE)
     return track
 
@@ -89,78 +89,43 @@ def copy_sound(sound: AudioTrack, blob: Blob, spool: Spool) -> AudioTrack:
     return sound | {"table": store_array(spool, copy_packets(rows, blob, spool))}
 
 
-def _stays_files(reader: TrackReader, *, is_still: bool, shrinks: bool) -> bool:
-    """As when its files are packed with the lossless codec."""
-    if reader.track["kind"] != "images" or (shrinks and not is_still):
-        return False
-    with images.opened(reader.blob.read_one(reader.files_of([0])[0])) as image:
-        return not suits_tiles(image, raw="raw" in reader.track)
-
-
-def _copy(reader: TrackReader, spool: Spool, is_kept: NDArray[np.bool_] | None) -> Track:
-    """With only the frames that are kept, if that is given. JPEGs get their indexes anew."""
-    old, rows, whole = reader.track, reader.table.whole().copy(), timeline_of(reader)
-    track, kept = (
-        copy.deepcopy(old),
-        np.arange(reader.num_frames) if is_kept is None else np.flatnonzero(is_kept),
-    )
-    if old["kind"] in ("video", "animation"):
-        rows[: old["packets"]] = copy_packets(reader.packet_rows(), reader.blob, spool)
-        track["table"] = store_array(spool, rows)
-        if is_kept is not None and not is_kept.all():
-            thin_raw_video(track, is_kept, spool)
-        return track
-    rows, indexes = rows[kept], []
-    for number, data in enumerate(reader.blob.read(extents(rows))):
+def _copy(reader: TrackReader, spool: Spool, target: Target) -> Track:
+    """JPEGs get their indexes anew, and a video of release 0.1 its tone map."""
+    track, rows, indexes = copy.deepcopy(reader.track), reader.table.whole().copy(), []
+    for number, data in enumerate(reader.blob.read(extents(reader.packet_rows()))):
         rows["offset"][number] = spool.append(data)[0]
-        indexes.append(spool.append(b"" if "raw" in old else jpeg.make_index(bytes(data))))
-    if len(kept) < reader.num_frames:
-        thinned = keep_only(whole, kept, whole.fps * len(kept) / reader.num_frames)
-        rows["time"] = rows["pts"] = thinned.frame_ticks
-        rows["packet"] = rows["entry"] = rows["last"] = np.arange(len(kept))
-        track["frames"] = track["packets"] = len(kept)
-        track["fps"], track["marks"] = thinned.fps, rows["time"][::MARK_EVERY].tobytes()
-        describe_thinning(track, whole, kept)
+        if track["kind"] == "images" and not target.raw:
+            indexes.append(spool.append(jpeg.make_index(bytes(data))))
     track["table"] = store_array(spool, rows)
     set_indexes(track, indexes, spool)
+    set_tone_map(track, tone_map_of(reader), spool)
+    if target.raw:
+        thin_in_place(track, target.thinning.kept_of(reader.num_frames), spool)
     return track
 
 
-def _transcode(reader: TrackReader, spool: Spool, settings: Transcode) -> Track:
-    old, timeline = reader.track, timeline_of(reader)
-    is_turned_later = old["kind"] in ("video", "tiles")  # as when their sources are packed
-    frames = _frames(reader, spool, all_bits=settings.is_lossless, upright=not is_turned_later)
-    if old["fps"]:
-        track = encode_thinned(frames, timeline, spool, settings)
-    else:
-        track = encode(frames, Fraction(0), lambda: timeline, spool, settings)
-    if settings.is_lossless or old["container"] != "folder":
-        track["container"] = old["container"]
-    if is_turned_later:
-        set_orientation(track, old["orientation"])
-        track["pixel_aspect"] = old["pixel_aspect"]
-    if crop := old.get("container_crop"):
-        height, width = turn_shape(reader.shape, old["orientation"])
-        margins = container_crop.Margins(
-            top=crop["top"],
-            bottom=crop["decoded_height"] - crop["top"] - height,
-            left=crop["left"],
-            right=crop["decoded_width"] - crop["left"] - width,
-        )
-        container_crop.apply(track, margins, (crop["decoded_height"], crop["decoded_width"]))
+def _from_files(reader: TrackReader, spool: Spool, target: Target) -> Track:
+    def file_at(number: int) -> bytes:
+        return reader.blob.read_one(extents(reader.table.take([number]))[0])
+
+    if reader.track["kind"] == "animation":
+        return ingest_animation(file_at(0), spool, target)
+    if not reader.track["fps"]:
+        return ingest_still(file_at(0), spool, target)
+    return ingest_images(file_at, timeline_of(reader), spool, target)
+
+
+def _from_frames(reader: TrackReader, spool: Spool, target: Target) -> Track:
+    def frames() -> Iterator[Frame]:
+        for frame in frames_of(reader, range(reader.num_frames)):
+            spool.tick()
+            yield frame
+
+    old = reader.track
+    track = encode_thinned(frames(), timeline_of(reader), spool, target, tone_map_of(reader))
+    track["container"] = old["container"]
+    set_orientation(track, old["orientation"])
+    track["pixel_aspect"] = old["pixel_aspect"]
+    if "container_crop" in old:
+        container_crop.apply(track, container_crop.margins_in(old), stored_shape(old))
     return track
-
-
-def _frames(reader: TrackReader, spool: Spool, *, all_bits: bool, upright: bool) -> Iterator[Frame]:
-    track = reader.track
-    pictures: Iterable[Any] = (picture for _, picture in iter_pictures(reader, range(reader.num_frames)))
-    if all_bits and track["kind"] == "images" and "raw" not in track:
-        pictures = map(_with_all_bits, reader.blob.read(extents(reader.packet_rows())))
-    for picture in pictures:
-        spool.tick()
-        yield np.ascontiguousarray(turned(picture, track["orientation"])) if upright else picture
-
-
-def _with_all_bits(file: Bytes) -> Values:
-    with images.opened(file) as image:
-        return lossless_values(image, bytes(file))

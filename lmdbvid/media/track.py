@@ -121,8 +121,7 @@ class Track(TypedDict):
     source_size: NotRequired[list[int]]  # as displayed, if it was shrunk
     shrunk: NotRequired[bool]  # instead, in a video that release 0.1 shrank
     source_fps: NotRequired[float]  # of a video that lost frames to --fps; 0 if it was not steady
-    # Of the same, by source frame. For packing only: it is not stored.
-    is_kept: NotRequired[NDArray[np.bool_]]
+    tone_map: NotRequired[Extent]  # of video frames that are HDR, or have a wide gamut
 
 
 def add_note(track: Any, sentence: str, count: int = 1) -> None:
@@ -151,6 +150,11 @@ def was_shrunk(track: Track) -> bool:
     return "source_size" in track or "shrunk" in track
 
 
+def keeps_bits(track: Track) -> bool:
+    """Whether it has as many as its source had."""
+    return track["origin"] == "copied" or track["kind"] == "tiles"
+
+
 def set_source_size(track: Track, size: list[int] | None) -> None:
     """Of a track that is made from one that was shrunk already. None if that does not know its source's."""
     if size:
@@ -158,6 +162,15 @@ def set_source_size(track: Track, size: list[int] | None) -> None:
     else:
         track.pop("source_size", None)
         track["shrunk"] = True
+
+
+def tolerance_at(fps: float) -> float:
+    """How many seconds a time may be from a frame's, and still mean it.
+
+    Containers round times to the millisecond: at 30 fps, Matroska has frame 2 at 0.067, and a request for
+    2 / 30 = 0.0667 must not select frame 1. At very high rates, a quarter of a frame is the limit.
+    """
+    return min(ROUNDING_SECONDS, 0.25 / (fps or 1))
 
 
 def extents(rows: NDArray[np.void]) -> list[Extent]:
@@ -174,9 +187,12 @@ def byte_span(rows: NDArray[np.void]) -> ByteRange:
 class TrackReader:
     """A stored track: its frame table and its times. It is immutable, and counts in the whole video."""
 
-    def __init__(self, track: Track, blob: Blob, identity: Hashable = None) -> None:
-        """`identity` is equal for readers of the same stored track, so that one can carry on for another."""
-        self.track, self.blob, self.identity = track, blob, identity
+    def __init__(self, track: Track, blob: Blob, identity: Hashable = None, *, shows: bool = True) -> None:
+        """`identity` is equal for readers that give the same pixels, so that one can carry on for another.
+
+        Unless it `shows` what a viewer does, 8-bit RGB has the file's own numbers.
+        """
+        self.track, self.blob, self.identity, self.shows = track, blob, identity, shows
         self.table = PagedArray(blob, track["table"], ROW)
         self.num_frames = track["frames"]
         self.shape = (track["height"], track["width"])  # as displayed
@@ -205,14 +221,14 @@ class TrackReader:
         numerator, denominator = self.track["time_base"]
         return ticks * numerator / denominator
 
+    def fps_of(self, frames: range) -> float:
+        """Their mean rate: the whole track's, which has no rounding in it, if that is true to a frame."""
+        seconds, fps = self.start_seconds(frames.stop) - self.start_seconds(frames.start), self.track["fps"]
+        return fps if not fps or abs(seconds * fps - len(frames)) < 1 else len(frames) / seconds
+
     @property
     def tolerance_seconds(self) -> float:
-        """How early a time may be, and still mean a frame.
-
-        Containers round times to the millisecond: at 30 fps, Matroska has frame 2 at 0.067, and a request for
-        2 / 30 = 0.0667 must not select frame 1. At very high rates, a quarter of a frame is the limit.
-        """
-        return min(ROUNDING_SECONDS, 0.25 / (self.track["fps"] or 1))
+        return tolerance_at(self.track["fps"])
 
     def frames_at(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
         """The frame on screen at each time; the first or last one outside the video."""

@@ -20,9 +20,7 @@ from .skipped import SkipList
 from .table import Table
 
 _ROWS_AT_ONCE, _PAGES_AT_ONCE = 1024, 16
-WORTH_TRANSCODING = 10  # decodes per frame; a transcoded pack costs about 3
 _NOTES = {
-    Flag.DEEP: "deeper than 8 bits, or HDR: read as 8-bit, without tone mapping",
     Flag.DAMAGED: "damaged: what decodes was kept",
     Flag.EXPANDED: "not decodable outside their container: re-encoded without loss, as FFV1, which is large",
 }
@@ -167,11 +165,6 @@ def _notes(totals: _Totals, packing_options: dict[str, Any]) -> list[str]:
         notes.append(
             f"{totals.transcoded_to_h264:,} stored as H.264: MPEG-2 cannot hold a side that is a multiple of "
             "4,096. --short-side changes the size."
-        )
-    if totals.decodes_per_frame > WORTH_TRANSCODING:
-        notes.append(
-            f"An average frame costs {totals.decodes_per_frame:.0f} decodes. If you read random clips and "
-            "can accept a re-encode, packing with --transcode brings that to about 3."
         )
     return notes
 

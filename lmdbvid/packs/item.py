@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from lmdbvid.format.blob import Blob, PagedArray, StoredArray
 from lmdbvid.format.file import StoredBlob
-from lmdbvid.format.schema import NO_ITEM
+from lmdbvid.format.schema import NO_ITEM, Flag
 from lmdbvid.media.audio.track import ROW as AUDIO_ROW
 from lmdbvid.media.audio.track import AudioTrack
+from lmdbvid.media.matching import true_size
 from lmdbvid.media.track import EXTENT, Track, TrackReader, extents
 from lmdbvid.text import to_bytes
 
@@ -42,20 +43,29 @@ class ItemRecord(TypedDict):
 class StoredItem:
     """An item's record, and the way to its tracks and arrays. It is immutable."""
 
-    def __init__(self, blob: StoredBlob, number: int) -> None:
-        self.blob, self.number = blob, number
+    def __init__(self, blob: StoredBlob, number: int, *, shows: bool = True) -> None:
+        self.blob, self.number, self._shows = blob, number, shows
         self.record: ItemRecord = blob.record()
         self.key = self.record["key"]
         self._readers: dict[str, TrackReader] = {}
 
     def track(self, stream: str) -> TrackReader:
         if stream not in self._readers:
-            identity = (self.blob.table.file.catalogue.header["id"], self.blob.number, stream)
-            self._readers[stream] = TrackReader(self.record["streams"][stream], self.blob, identity)
+            identity = (self.blob.table.file.catalogue.header["id"], self.blob.number, stream, self._shows)
+            track = self.record["streams"][stream]
+            self._readers[stream] = TrackReader(track, self.blob, identity, shows=self._shows)
         return self._readers[stream]
 
     def tracks(self) -> dict[str, TrackReader]:
         return {stream: self.track(stream) for stream in self.record["streams"]}
+
+    @property
+    def indexed_size(self) -> tuple[int, int]:
+        """The true size of its first stream, as far as the index leads to it: release 0.1 set no flag."""
+        tracks = list(self.record["streams"].values())
+        if tracks and self.blob.row["flags"] & Flag.STRETCHED:
+            return true_size(tracks[0], tracks)
+        return (tracks[0]["height"], tracks[0]["width"]) if tracks else (0, 0)
 
     def array(self, name: str) -> PagedArray:
         entry = self.record["arrays"][name]
@@ -86,6 +96,8 @@ class StoredItem:
             indexes = (
                 PagedArray(self.blob, track["jpeg_index"], EXTENT).whole() if "jpeg_index" in track else None
             )
+            if "tone_map" in track:
+                self.blob.read_one(track["tone_map"])
             for _ in self.blob.read([] if indexes is None else extents(indexes)):
                 pass
         for name in self.record["arrays"]:

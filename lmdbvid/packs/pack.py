@@ -56,6 +56,10 @@ class Pack:
     An item's *number* is its position in the table `items`. It counts removed items too, and never changes.
     """
 
+    shows = (
+        True  # whether its pictures are read as a viewer shows them, and not with their files' own numbers
+    )
+
     def __init__(
         self, folder: Folder, manifest: Manifest, number: int | None = None, drafts: Mapping[str, Path] = {}
     ) -> None:
@@ -65,16 +69,22 @@ class Pack:
         self._pin = _Pin(number or latest["number"], latest["number"], latest["id"])
 
     @classmethod
-    def open(cls, folder: Folder, version: int | str | None = None) -> Pack:
+    def open(cls, folder: Folder, version: int | str | None = None, *, shows: bool = True) -> Pack:
         """As it is now, or at a version's number or tag."""
         latest = cls(folder, load(folder))
-        return latest if version is None else cls(folder, latest.manifest, latest.number_of(version))
+        pack = latest if version is None else cls(folder, latest.manifest, latest.number_of(version))
+        pack.shows = shows
+        return pack
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"folder": self.folder, "_pin": self._pin, "_drafts": {}}
+        return {"folder": self.folder, "_pin": self._pin, "_drafts": {}, "shows": self.shows}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Pack) and (self.path, self._pin) == (other.path, other._pin)
+        return isinstance(other, Pack) and (self.path, self._pin, self.shows) == (
+            other.path,
+            other._pin,
+            other.shows,
+        )
 
     def __hash__(self) -> int:
         return hash(self._pin)

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from numpy.typing import NDArray
 
@@ -109,6 +109,8 @@ class Store(Videos):
     Args:
         path: A folder, or a URL such as "s3://bucket/train.lmdb". A Store stands for its own.
         version: The number or the tag of an earlier version. It lacks the items that were removed since.
+        colors: "shown", the default, gives 8-bit RGB as a viewer shows it, in sRGB. "stored" gives the file's
+            own numbers, with no tone mapping, colour profile or transparency.
         storage_options: For a URL: the arguments of its fsspec file system, or `headers` for HTTP.
         cache_dir: Keep what was fetched in this folder, which all jobs of a machine may share. It also fronts
             a folder on a slow mount. For URLs, the default is LMDBVID_CACHE_DIR.
@@ -120,6 +122,7 @@ class Store(Videos):
         path: PackLike,
         *,
         version: int | str | None = None,
+        colors: Literal["shown", "stored"] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_bytes: int | None = None,
@@ -130,7 +133,10 @@ class Store(Videos):
             folder, version = folder_of(path), version_of(path) if version is None else version
         else:
             raise InputError("A Store brings its own storage options and cache. For others, pass its path.")
-        self._pack, self._is_at_version = Pack.open(folder, version), version is not None
+        colors = colors or (path.colors if isinstance(path, Store) else "shown")
+        checks.choice("colors", colors, ("shown", "stored"))
+        self._pack = Pack.open(folder, version, shows=colors == "shown")
+        self._is_at_version = version is not None
         super().__init__(self._pack.items)
 
     @property
@@ -142,6 +148,10 @@ class Store(Videos):
     def version(self) -> int:
         """The number of the version that it reads, from 1."""
         return self._pack.version["number"]
+
+    @property
+    def colors(self) -> Literal["shown", "stored"]:
+        return "shown" if self._pack.shows else "stored"
 
     def __getitem__(self, which: SupportsIndex | str) -> Video:
         if not isinstance(which, str):
@@ -199,7 +209,9 @@ def version_of(pack: PackLike) -> int | None:
 
 
 def open_pack(pack: PackLike) -> Pack:
-    return Pack.open(folder_of(pack), version_of(pack))
+    return Pack.open(
+        folder_of(pack), version_of(pack), shows=not isinstance(pack, Store) or pack.colors == "shown"
+    )
 
 
 def open_for_editing(pack: PackLike) -> Pack:

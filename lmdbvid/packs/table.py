@@ -12,7 +12,7 @@ from lmdbvid.compat import cached_property
 from lmdbvid.format.columns import ArrayRef, ColumnArray
 from lmdbvid.format.manifest import ITEMS, SplitState
 from lmdbvid.format.paging import walk_pages
-from lmdbvid.format.schema import MEDIA_KEY, NO_ITEM
+from lmdbvid.format.schema import MEDIA_KEY, NO_ITEM, STRETCHED, Flag
 from lmdbvid.format.subset import Positions, Subset
 
 from .item import NoItem, StoredItem, key_fraction
@@ -107,6 +107,17 @@ class Table:
     def pages(self) -> Iterator[NDArray[np.void]]:
         return walk_pages(self.page_from, len(self))
 
+    def with_true_widths(self, page: NDArray[np.void], first_row: int) -> NDArray[np.void]:
+        """One of `pages`, in which pixels that are not square count as they are shown."""
+        if STRETCHED not in self.pack.manifest["features"]:
+            return page
+        items = self.rows.items_of(self.subset.positions(first_row + np.arange(len(page))))
+        distinct, page = np.unique(items[items != NO_ITEM]), page.copy()
+        stretched = distinct[self.pack.item_rows.take(distinct)["flags"] & Flag.STRETCHED != 0]
+        for place in np.flatnonzero(np.isin(items, stretched)).tolist():
+            page["width"][place] = item_at(self.pack, int(items[place])).indexed_size[1]
+        return page
+
     def rows_of_item(self, number: int) -> list[int]:
         """Those that have it as their first medium."""
         positions = self.rows.using(np.array([number]))
@@ -163,7 +174,9 @@ def classes_of(rows: Rows, pack: Pack) -> list[str]:
 
 
 def item_at(pack: Pack, number: int) -> StoredItem:
-    return NoItem() if number == NO_ITEM else StoredItem(pack.item_rows.blob(number), number)
+    return (
+        NoItem() if number == NO_ITEM else StoredItem(pack.item_rows.blob(number), number, shows=pack.shows)
+    )
 
 
 class StoredRow:
@@ -182,7 +195,7 @@ class StoredRow:
     @cached_property
     def item(self) -> StoredItem:
         if self.is_item:
-            return StoredItem(self._blob, self.position)
+            return StoredItem(self._blob, self.position, shows=self.table.pack.shows)
         return item_at(self.table.pack, self.item_number)
 
     @property

@@ -40,6 +40,7 @@ class Excerpt(NamedTuple):
     seconds: Sequence[float] | None = None  # the start and the end, for an audio file
     # The span that `frames` were matched to. Each stream starts from it, or slow streams would widen it.
     origin: Excerpt | None = None
+    fps: float | None = None  # of `frames`, where a row has it
 
 
 _WHOLE = Excerpt()
@@ -128,12 +129,16 @@ class Video:
                 f"{self.key!r} has {self.num_frames} frames, so it cannot be cut to {start}:{stop}."
             )
         frames = range(self.first_frame + int(start), self.first_frame + int(stop))
-        return self._with(self._excerpt._replace(frames=frames, origin=None))
+        return self._with(self._excerpt._replace(frames=frames, origin=None, fps=None))
 
     @property
     def fps(self) -> float:
         """The mean frame rate; 0 for an image."""
-        return self.reader.track["fps"] if self.reader else 0.0
+        if not self.reader:
+            return 0.0
+        if frames := self._excerpt.frames:
+            return self._excerpt.fps or self.reader.fps_of(frames)
+        return self.reader.track["fps"]
 
     @property
     def duration(self) -> float:
@@ -152,9 +157,18 @@ class Video:
 
     @property
     def pixel_aspect(self) -> float:
-        """A pixel's width over its height. Frames are not stretched by it."""
+        """A pixel's width over its height. Unresized frames are not stretched by it."""
         width, height = self.reader.track["pixel_aspect"] if self.reader else (1, 1)
         return width / height
+
+    @property
+    def true_size(self) -> tuple[int, int]:
+        """The (height, width) at which a player shows it: the width is stretched by `pixel_aspect`."""
+        return (
+            matching.true_size(self.reader.track, self.item.record["streams"].values())
+            if self.reader
+            else (0, 0)
+        )
 
     @property
     def damage(self) -> str | None:
@@ -374,7 +388,9 @@ def _excerpt_of(row: StoredRow) -> Excerpt:
         return _WHOLE
     num_frames = int(row.columns["num_frames"])
     if num_frames != row.item.blob.row["num_frames"]:
-        return Excerpt(frames=range(row.first_frame, row.first_frame + num_frames))
+        return Excerpt(
+            frames=range(row.first_frame, row.first_frame + num_frames), fps=float(row.columns["fps"])
+        )
     return _WHOLE if num_frames else Excerpt(seconds=row.record.get("span"))
 
 
@@ -421,7 +437,7 @@ def _naming(video: Video, error: MediaError) -> MediaError:
 
 def read_to_show(video: Video, indices: Sequence[int], box: tuple[int, int]) -> NDArray[np.uint8]:
     """RGB frames that fit in this (height, width). A raw stream is drawn in colour."""
-    pixels, raw = video.read(indices, size=sheet.fit((video.height, video.width), box)), raw_of(video)
+    pixels, raw = video.read(indices, size=sheet.fit(video.true_size, box)), raw_of(video)
     return in_color(pixels, raw["palette"]) if raw else pixels
 
 

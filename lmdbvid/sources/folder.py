@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 import os
-import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
 from lmdbvid.errors import InputError
+from lmdbvid.format.column_writer import ColumnWriter
 from lmdbvid.io import paths
-from lmdbvid.media.decode.images import sniff
+from lmdbvid.lists.class_map import ClassMap
+from lmdbvid.lists.split_names import are_mixed, are_split_folders, purpose_of
+from lmdbvid.lists.text import check_encoding
+from lmdbvid.media.suffixes import FRAME_SUFFIXES, SIDECAR_SUFFIXES
+from lmdbvid.packs.pack import Pack
 from lmdbvid.scratch import sorted_on_disk
 
-from .item import Item, Skipped
+from .frame_names import is_image, look_like_frames, natural_key, places_between_gaps, why_not_one_video
+from .item import MAIN_STREAM, Item, Skipped, Stream, check_item
+from .sidecars import Sidecars, is_sidecar, read_fields
 from .source import OwnList, Source, Unit
+from .tables import NewTable, split_of_items
 
 UNPACKED_LISTS = ".annotations"  # hidden, so that packing the folder again does not take it for a class
 
@@ -33,6 +43,17 @@ _SYSTEM_NAMES = {
 _METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # Hugging Face's
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".parquet")  # LeRobot has Parquet too
 _FILES_TO_SAMPLE = 1000  # of each folder, to tell whether it looks like frames
+_FRAMES_MISSING = (
+    "a folder's frames skip some numbers; the others keep their times, but their indices move up"
+)
+
+
+class Found(NamedTuple):
+    """An item of a folder, before its sidecars are read. Only the part that packs it does that."""
+
+    item: Item
+    sidecars: Sequence[str] = ()
+    notes: Mapping[str, int] = {}
 
 
 class _Media(NamedTuple):
@@ -47,70 +68,200 @@ class _Subfolder(NamedTuple):
 class _OpenFolder(NamedTuple):
     identity: Hashable
     remaining: Iterator[_Media | _Subfolder | Skipped]
+    sidecars: Sidecars
 
 
 class FolderSource(Source):
-    """The files below `root`. A file's key is its path there, and its class the first folder of that."""
+    """The files below `root`. A file's key is its path there, and its class the first folder of that.
+
+    Folders such as train/ and val/ are splits instead, and the classes are those inside them.
+    """
 
     follows_lists = True
 
-    def __init__(self, root: str, *, frame_folders: bool = False, exclude: Iterable[str] = ()) -> None:
-        """`exclude` are folders to pass over, such as the pack itself, which may lie among its sources."""
+    def __init__(
+        self,
+        root: str,
+        *,
+        frame_folders: bool = False,
+        exclude: Iterable[str] = (),
+        sidecars: bool = False,
+        encoding: str | None = None,
+        known_classes: Iterable[str] = (),
+    ) -> None:
+        """`exclude` are folders to pass over, such as the pack itself, which may lie among its sources.
+
+        A folder that is one of the `known_classes` is never a split.
+        """
         root = paths.named(root)
         if paths.can_be_listed(root) and not paths.is_folder(root):
             what = "is a file; pass the folder that holds it" if paths.exists(root) else "does not exist"
             if root.lower().endswith(SHARD_SUFFIXES):
                 what += ". `lmdbvid import` reads tars and Parquet"
             raise InputError(f"{root} {what}.")
+        check_encoding(encoding or "utf-8")
         self.location = self._root = paths.absolute(root)
-        self._frame_folders = frame_folders
-        self._excluded = {paths.identity(folder) for folder in exclude}
+        self._frame_folders, self._takes_sidecars, self._encoding = frame_folders, sidecars, encoding
+        self._excluded, self._known_classes = (
+            {paths.identity(folder) for folder in exclude},
+            set(known_classes),
+        )
         self._like_frames: str | None = None  # the first folder that seems to want `frame_folders`
         self._like_shard: str | None = None  # the first file that seems to want `import`
 
     def units(self) -> Iterator[Unit | Skipped]:
-        return map(Unit.of, self)  # an item holds only paths
+        return map(unit_of, self.walk())
 
-    def __iter__(self) -> Iterator[Item | Skipped]:
-        classes = set(self.classes())
+    def load(self, unit: Unit) -> Item | Skipped:
+        item, sidecars, notes = unit.locator
+        notes = Counter(notes)
+        meta = read_fields(sidecars, self._encoding, notes)
+        media = item.media if isinstance(item.media, Mapping) else {MAIN_STREAM: Stream(item.media)}
+        try:
+            checked = check_item(dataclasses.replace(item, media=media, meta=meta))
+        except InputError as error:
+            return Skipped(item.key, str(error))
+        main = checked.media[MAIN_STREAM]
+        if isinstance(main.media, list) and (places := places_between_gaps(list(map(str, main.media)))):
+            checked.media[MAIN_STREAM] = dataclasses.replace(main, frame_places=places)
+            notes[_FRAMES_MISSING] = places[-1] + 1 - len(places)
+        return dataclasses.replace(checked, notes=dict(notes))
+
+    def walk(self) -> Iterator[Found | Skipped]:
         # A stack, not recursion: folders may nest as deep as paths allow.
-        stack = [_OpenFolder(paths.identity(self._root), self._contents(""))]
+        stack = [self._open("", paths.identity(self._root))]
         while stack:
             found = next(stack[-1].remaining, None)
             if found is None:
-                stack.pop()
+                for key in stack.pop().sidecars.unused():
+                    yield Skipped(key, "it is a sidecar, but nothing of its name lies beside it")
             elif isinstance(found, Skipped):
                 yield found
             elif isinstance(found, _Media):
                 self._watch_for_shards(found.key)
-                top, slash, _ = found.key.partition("/")
-                yield Item(found.key, found.paths, label=top if slash and top in classes else None)
+                if isinstance(found.paths, str):
+                    sidecars = (
+                        stack[-1].sidecars.of(os.path.splitext(found.key)[0])
+                        if may_be_media(found.key)
+                        else []
+                    )
+                else:  # they lie beside its folder
+                    sidecars = stack[-2].sidecars.of(found.key) if len(stack) > 1 else []
+                yield Found(
+                    Item(found.key, found.paths, self._class_of(found.key)), list(map(self.path_of, sidecars))
+                )
             else:
                 identity = paths.identity(self.path_of(found.key))
                 if any(identity == above.identity for above in stack):
                     yield Skipped(found.key, "it is a link to a folder above it, which is packed once")
                 else:
-                    stack.append(_OpenFolder(identity, self._contents(found.key)))
+                    stack.append(self._open(found.key, identity))
+
+    def _open(self, key: str, identity: Hashable) -> _OpenFolder:
+        sidecars = Sidecars()
+        return _OpenFolder(identity, self._contents(key, sidecars), sidecars)
 
     def count(self) -> int:
-        return sum(1 for _ in self)
+        return sum(1 for _ in self.walk())
+
+    # Classes and splits
 
     def classes(self) -> list[str]:
-        """The sub-folders in sorted order, as torchvision's ImageFolder numbers them."""
+        """In sorted order, as torchvision's ImageFolder numbers them."""
+        return list(self._classes.names)
+
+    @cached_property
+    def _classes(self) -> ClassMap:
+        names = [
+            name
+            for name in self._top_folders
+            if name not in self._split_folders and f"{name}/" not in self._above_classes
+        ]
+        names += [name for inner in self._split_folders.values() for name in inner]
+        return ClassMap().with_names(names)
+
+    @cached_property
+    def _top_folders(self) -> list[str]:
         try:
-            names = [entry.name for entry in self._entries(self._root) if entry.is_folder]
+            return self._folders_in("")
         except OSError as error:
             raise InputError(f"{self._root} cannot be listed: {error.strerror}.") from None
-        if self._frame_folders:
-            return [name for name in names if not self._is_video(self.path_of(name))]
-        return names
+
+    @cached_property
+    def _split_folders(self) -> dict[str, list[str]]:
+        """The folders inside each, by its key. They lie at the top, or one deeper, as images/train does."""
+
+        def inside(key: str) -> list[str]:
+            try:
+                return self._folders_in(key)
+            except OSError:  # which the walk lists
+                return []
+
+        def are_splits(names: list[str]) -> bool:
+            return are_split_folders(names) and self._known_classes.isdisjoint(
+                name for name in names if purpose_of(name)
+            )
+
+        if are_splits(self._top_folders):
+            return {name: inside(name) for name in self._top_folders}
+        below = ((top, inside(top)) for top in self._top_folders)
+        keys = [
+            f"{top}/{name}"
+            for top, names in below
+            if are_splits(names) and are_mixed(names)
+            for name in names
+        ]
+        return {key: inside(key) for key in keys}
+
+    @cached_property
+    def _above_classes(self) -> set[str]:
+        """Such as "data/" for data/train/cat. In cat/train, with nothing below, the class is at the top."""
+        return {key.partition("/")[0] + "/" for key, inner in self._split_folders.items() if inner}
+
+    def _folders_in(self, key: str) -> list[str]:
+        folder = self.path_of(key)
+        names = sorted(
+            entry.name for entry in paths.entries(folder) if entry.is_folder and self._wants(folder, entry)
+        )
+        return [
+            name for name in names if not (self._frame_folders and self._is_video(paths.join(folder, name)))
+        ]
+
+    def _split_folder_of(self, key: str) -> str | None:
+        parts = key.split("/", 2)
+        starts = ("/".join(parts[:count]) for count in range(1, len(parts)))
+        return next((start for start in starts if start in self._split_folders), None)
+
+    def split_of(self, key: str) -> str | None:
+        folder = self._split_folder_of(key) if self._split_folders else None
+        return folder and folder.rpartition("/")[2]
+
+    def _class_of(self, key: str) -> str | None:
+        folder = self._split_folder_of(key) if self._split_folders else None
+        below = key.removeprefix(f"{folder}/") if folder and self._split_folders[folder] else key
+        name, slash, _ = below.partition("/")
+        return name if slash and name in self._classes else None
+
+    def split_names(self) -> list[str]:
+        return list(dict.fromkeys(key.rpartition("/")[2] for key in self._split_folders))
+
+    def tables(self, pack: Pack, columns: ColumnWriter) -> Iterator[NewTable]:
+        for name in self.split_names():
+            table = split_of_items(pack, name, "the folder's name", functools.partial(self._is_in, name))
+            if len(table.splits[0].subset or ()):  # a folder of annotations has no items
+                yield table
+
+    def _is_in(self, split: str, key: str) -> bool:
+        return self.split_of(key) == split
+
+    # Files
 
     def own_lists(self) -> Iterator[OwnList]:
         """One in the folder itself, or one in each of train/, test/ and so on."""
-        for folder in ["", *self.classes()]:
+        for folder in ["", *self._top_folders]:
             candidates = (paths.join(self.path_of(folder), name) for name in _METADATA_FILES)
             if path := next(filter(paths.is_file, candidates), None):
-                yield OwnList(path, folder)
+                yield OwnList(path, folder, self.split_of)
 
     def path_of(self, key: str) -> str:
         return paths.join(self._root, key)
@@ -153,10 +304,17 @@ class FolderSource(Source):
             return False
         return has_image
 
-    def _contents(self, key: str) -> Iterator[_Media | _Subfolder | Skipped]:
+    def _contents(self, key: str, sidecars: Sidecars) -> Iterator[_Media | _Subfolder | Skipped]:
         """What one folder holds: its files, and then its sub-folders."""
+
+        def unless_sidecar(entry: paths.Entry) -> bool:
+            if entry.is_folder or not (self._takes_sidecars and is_sidecar(entry.name)):
+                return True
+            sidecars.add(_child_key(key, entry.name))
+            return False
+
         try:
-            entries = self._entries(self.path_of(key))
+            entries = sorted_on_disk(filter(unless_sidecar, self._entries(self.path_of(key))))  # files first
         except OSError as error:
             yield Skipped(key, f"the folder cannot be listed: {error.strerror}")
             return
@@ -171,7 +329,7 @@ class FolderSource(Source):
     def _files(self, key: str, files: Iterable[paths.Entry]) -> Iterator[_Media]:
         folder, images = self.path_of(key), []
         for index, file in enumerate(files):
-            if index < _FILES_TO_SAMPLE and file.name.lower().endswith(IMAGE_SUFFIXES):
+            if index < _FILES_TO_SAMPLE and file.name.lower().endswith(FRAME_SUFFIXES):
                 images.append(file.name)
             yield _Media(_child_key(key, file.name), paths.join(folder, file.name, file.status))
         if not self._like_frames and look_like_frames(images):
@@ -193,8 +351,7 @@ class FolderSource(Source):
             yield _Media(video_key, [frames[name] for name in sorted(frames, key=natural_key)])
 
     def _entries(self, folder: str) -> Iterator[paths.Entry]:
-        """In sorted order, so files come first."""
-        return sorted_on_disk(entry for entry in paths.entries(folder) if self._wants(folder, entry))
+        return (entry for entry in paths.entries(folder) if self._wants(folder, entry))
 
     def _wants(self, folder: str, entry: paths.Entry) -> bool:
         if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES:
@@ -202,55 +359,13 @@ class FolderSource(Source):
         return not (entry.is_folder and paths.identity(paths.join(folder, entry.name)) in self._excluded)
 
 
+def unit_of(found: Found | Skipped) -> Unit | Skipped:
+    return found if isinstance(found, Skipped) else Unit(found.item.key, found.item.label, found)
+
+
+def may_be_media(key: str) -> bool:
+    return not key.lower().endswith(SIDECAR_SUFFIXES)
+
+
 def _child_key(folder_key: str, name: str) -> str:
     return f"{folder_key}/{name}" if folder_key else name
-
-
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
-_DIGITS = re.compile(r"([0-9]+)")
-
-
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts 2 before 10: "F10.png" is compared as ["f", 10, ".png"]."""
-    pieces = _DIGITS.split(name)  # every second piece is a number
-    return [int(piece) if index % 2 else piece.lower() for index, piece in enumerate(pieces)], name
-
-
-def is_image(folder: str, name: str) -> bool:
-    # The name counts too, so that a frame that is empty or damaged fails its video and leaves no gap.
-    if name.lower().endswith(IMAGE_SUFFIXES):
-        return True
-    path = paths.join(folder, name)
-    try:
-        if not paths.is_file(path):
-            return False
-        with paths.open_binary(path) as file:
-            return sniff(file.read(32)) not in (None, "GIF")
-    except OSError:
-        return False
-
-
-def why_not_one_video(names: list[str]) -> str | None:
-    """What keeps the images of a folder from being one series of frames, if anything does."""
-    counts = Counter(map(_pattern, names))
-    series = [pattern for pattern, count in counts.items() if count > 1]
-    if len(series) > 1:
-        return f"it mixes series of frames ({series[0]}, {series[1]}); give each its own folder"
-    if series:
-        for name in names:
-            if _pattern(name) != series[0]:
-                return f"{name} does not belong to its series of frames ({series[0]}); move it away"
-    return None
-
-
-def look_like_frames(names: list[str]) -> bool:
-    """Whether they are named alike and numbered in a row from 0 or 1, as f1.png, f2.png and f3.png are."""
-    if len(names) < 3 or len(set(map(_pattern, names))) > 1 or "#" not in _pattern(names[0]):
-        return False
-    numbers = sorted(int(_DIGITS.findall(os.path.splitext(name)[0])[-1]) for name in names)
-    return numbers[0] <= 1 and all(after == before + 1 for before, after in itertools.pairwise(numbers[:100]))
-
-
-def _pattern(name: str) -> str:
-    """Such as img_# for IMG_007.jpg."""
-    return _DIGITS.sub("#", os.path.splitext(name)[0].lower())

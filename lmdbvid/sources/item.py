@@ -29,7 +29,8 @@ class Stream:
     Attributes:
         media: A path or a URL, a file's bytes, a list of frame files, or frames as an array (T, H, W, C).
         start, end: Only the frames from `start` up to `end`, in seconds after the file's first frame.
-        raw: Keep its values exactly, in their own dtype and channels, as masks and depth need.
+        raw: Keep its values exactly, in their own dtype and channels, as masks and depth need. By default,
+            that is done for any stream but the first that holds palette ids, or grey of more than 8 bits.
         fps: The rate of frame files or of an array, instead of `source_fps`.
     """
 
@@ -37,7 +38,7 @@ class Stream:
     _: KW_ONLY
     start: float | None = None
     end: float | None = None
-    raw: bool = False
+    raw: bool | None = None
     fps: float | None = None
 
 
@@ -98,6 +99,8 @@ class CheckedItem(Item):
     is_sound: bool = False  # its source says so, and it needs no `audio_files`
     known_rates: dict[str, KnownRate] = field(default_factory=dict)  # by stream name
     known_sizes: dict[str, KnownSize] = field(default_factory=dict)  # the same
+    known_crops: dict[str, list[int]] = field(default_factory=dict)  # the same, as in a StreamEntry
+    was_packed: bool = False  # and then unpacked
     row_id: int | None = None  # the one that it had in a pack
     stamp: Stamp = Stamp()  # noqa: RUF009 (a tuple)
 
@@ -157,7 +160,7 @@ def _stream(given: Any) -> StreamSource:
     is_array = hasattr(media[0] if is_list and media else media, "__array__")
     files: File | list[File]
     if is_array:
-        files = as_file(media, raw=stream.raw)
+        files = as_file(media, raw=bool(stream.raw))
     else:
         files = [_file(frame) for frame in media] if is_list else _file(media)
     start = None if stream.start is None else checks.between("start", stream.start, 0, 1e9)
@@ -165,7 +168,9 @@ def _stream(given: Any) -> StreamSource:
     if end is not None and end <= (start or 0):
         raise InputError(f"a Stream's end, {end:g}, must come after its start, {start or 0:g}.")
     fps = None if stream.fps is None else checks.between("fps", stream.fps, 0.001, 1e6)
-    return StreamSource(files, start, end, bool(stream.raw), fps, is_array=is_array)
+    return StreamSource(
+        files, start, end, None if stream.raw is None else bool(stream.raw), fps, is_array=is_array
+    )
 
 
 def _file(file: Any) -> File:

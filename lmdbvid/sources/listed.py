@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from lmdbvid.errors import InputError
@@ -43,7 +44,7 @@ class SplitList(NamedTuple):
     notes: list[str]
 
     def split_names(self, existing: Iterable[str] = ()) -> list[str]:
-        """Its column `split` divides it if that has training and held-out rows, or names the pack's splits.
+        """Its column `split` divides it if that has rows for two purposes, or names the pack's splits.
 
         The user may name one split for all of them, such as "all", but not "train".
         """
@@ -51,7 +52,7 @@ class SplitList(NamedTuple):
         if self.name is not None:
             return values if purpose_of(self.name) and are_mixed(values) else [self.name]
         goes_on = values and set(values) <= set(existing) and DEFAULT_SPLIT not in existing
-        if goes_on or are_mixed(values):
+        if goes_on or len(set(map(purpose_of, values)) - {None}) > 1:
             return values
         return [DEFAULT_SPLIT]
 
@@ -89,6 +90,12 @@ class SplitList(NamedTuple):
                 if staged:
                     staged.discard_arrays(listed.fields.values())
                 continue
+            if (
+                listed.span
+                and item != NO_ITEM
+                and np.float32(row.seconds) < pack.item_rows.blob(item).row["seconds"]
+            ):
+                notes.add("{count} rows are cut to their spans. --ignore-spans takes their whole files.")
             if staged:
                 staged.check_kept(row.fields.values())
             if by_column:
@@ -262,7 +269,16 @@ class ListedSource(Source):
         return [name for one in self.lists for name in one.split_names(existing)]
 
     def split_names(self) -> list[str]:
-        return list(dict.fromkeys([*self._listed_names(), *self.inner.split_names()]))
+        return list(
+            dict.fromkeys(
+                [*self._listed_names(), *(self.inner.split_names() if self._has_own_splits else [])]
+            )
+        )
+
+    @property
+    def _has_own_splits(self) -> bool:
+        """A list that chooses a folder's files also says what splits they are in."""
+        return not (self._only_listed and self.inner.follows_lists)
 
     def tables(self, pack: Pack, columns: ColumnWriter) -> Iterator[NewTable]:
         def is_news(key: str) -> bool:
@@ -273,7 +289,7 @@ class ListedSource(Source):
             self.doubts += [] if self._matched else matched.doubts
             yield from one.tables(matched, pack, is_news, self.staged)
         listed = self._listed_names()
-        for table in self.inner.tables(pack, columns):
+        for table in self.inner.tables(pack, columns) if self._has_own_splits else ():
             if not any(split.name in listed for split in table.splits):
                 yield table
 

@@ -16,7 +16,7 @@ from lmdbvid.media.decode.images import sniff
 from lmdbvid.text import from_bytes
 
 from . import old_lmdb_values
-from .folder import natural_key
+from .frame_names import natural_key
 from .item import Item, Skipped
 from .source import Source, Unit
 

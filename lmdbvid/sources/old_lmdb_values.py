@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import io
 import pickle
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import msgpack
@@ -16,6 +17,7 @@ from lmdbvid.errors import MediaError
 from lmdbvid.text import from_bytes
 
 _NUMPY_CONSTRUCTORS = ("_reconstruct", "ndarray", "dtype", "scalar", "_frombuffer")
+_MAX_EXPANSION = 16
 _PICKLE_START = b"\x80"
 _MSGPACK_PAIR_START = b"\x92"
 _VARINT, _LENGTH_DELIMITED, _FIXED_32 = 0, 2, 5  # protobuf's wire types
@@ -50,7 +52,9 @@ class _Unpickler(pickle.Unpickler):
 def deserialize(value: bytes) -> Any:
     try:
         if value.startswith(_PICKLE_START) and len(value) > 1:
-            return _with_arrays(_Unpickler(io.BytesIO(value), encoding="bytes").load())
+            loaded = _Unpickler(io.BytesIO(value), encoding="bytes").load()
+            _refuse_expansion(loaded, _MAX_EXPANSION * len(value) + (1 << 20))
+            return _with_arrays(loaded)
         return _with_arrays(msgpack.unpackb(value, raw=True, strict_map_key=False))
     except MediaError:
         raise
@@ -58,6 +62,20 @@ def deserialize(value: bytes) -> Any:
         raise MediaError(
             f"it is neither a pickle nor msgpack of plain data ({type(error).__name__})"
         ) from None
+
+
+def _refuse_expansion(value: Any, room: int) -> None:
+    """A pickle may name one list many times, and that one another, which unfolds without end."""
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, _NumpyCall):
+            value = [value.arguments, value.state]
+        room -= len(value) if isinstance(value, Sized) else 0
+        if room < 0:
+            raise MediaError(f"its pickle expands more than {_MAX_EXPANSION}-fold")
+        if isinstance(value, list | tuple | dict):
+            waiting += [*value, *value.values()] if isinstance(value, dict) else value
 
 
 def _with_arrays(value: Any) -> Any:

@@ -50,6 +50,7 @@ class OwnList(NamedTuple):
 
     path: str
     folder: str  # the one that its paths are relative to, which also names its split; "" for the top
+    split_of: Callable[[str], str | None]  # the split that a key's folder makes it
 
 
 class Source(ABC):

@@ -34,12 +34,16 @@ class SourceSpec(NamedTuple):
     frame_folders: bool = False
     streams: Mapping[str, str | os.PathLike[str]] | None = None
     raw: Sequence[str] = ()
-    sidecars: bool = False
+    sidecars: bool | None = None  # a folder's are taken unless this is False
     audio: bool = True
     annotations: str | None = None  # likewise
     split: str | None = None
     classes: list[str] | None = None
     list_options: ListOptions = ListOptions()
+
+    @property
+    def takes_sidecars(self) -> bool:
+        return self.path is not None and not self.is_import and self.sidecars is not False
 
     def as_plain_data(self) -> dict[str, Any]:
         """A URL loses its secrets."""
@@ -85,9 +89,17 @@ def open_source(
         is_listed = bool(listings)
         if any(listing.frame_folders for _, listing in listings):
             spec = spec._replace(frame_folders=True)
-        source = stack.enter_context(contextlib.closing(_open(spec, given, exclude, has_list=is_listed)))
+        source = stack.enter_context(
+            contextlib.closing(_open(spec, given, exclude, before, has_list=is_listed))
+        )
         for own in [] if is_listed else source.own_lists():
-            listing = Listing(own.path, spec.list_options, spec.classes, below=own.folder)
+            listing = Listing(
+                own.path,
+                spec.list_options,
+                spec.classes,
+                below=own.folder,
+                split_of=(lambda _: None) if own.folder or spec.split else own.split_of,
+            )
             listings.append((own.folder or spec.split, listing))
         if not listings:
             _refuse_options_for_lists(spec)
@@ -97,7 +109,12 @@ def open_source(
 
 
 def _open(
-    spec: SourceSpec, given: Source | Iterable[Item | Skipped], exclude: str, *, has_list: bool
+    spec: SourceSpec,
+    given: Source | Iterable[Item | Skipped],
+    exclude: str,
+    before: Pack | None,
+    *,
+    has_list: bool,
 ) -> Source:
     """The one place that tells the kinds of source apart."""
     if spec.is_import and (spec.streams or spec.sidecars):
@@ -106,24 +123,26 @@ def _open(
         return given
     if spec.is_import:
         return open_published(spec.request(has_list=has_list))
-    pairing = Pairing.checked(spec.streams, spec.raw, spec.sidecars)
+    pairing = Pairing.checked(spec.streams, spec.raw)
     if spec.path is None:
-        if pairing:
+        if pairing or spec.sidecars:
             raise InputError(
                 "streams, raw and sidecars are for a folder. An Item has media, Stream(raw=) and meta."
             )
         return Items(given)
-    if pairing:
-        encoding = spec.list_options.encoding
-        return PairedFolder(
-            spec.path, pairing, frame_folders=spec.frame_folders, exclude=exclude, encoding=encoding
-        )
-    return FolderSource(spec.path, frame_folders=spec.frame_folders, exclude=[exclude])
+    options: dict[str, Any] = {
+        "frame_folders": spec.frame_folders,
+        "exclude": [exclude],
+        "sidecars": spec.takes_sidecars,
+        "encoding": spec.list_options.encoding,
+        "known_classes": [*(spec.classes or ()), *(() if before is None else before.classes)],
+    }
+    return PairedFolder(spec.path, pairing, **options) if pairing else FolderSource(spec.path, **options)
 
 
 def _refuse_options_for_lists(spec: SourceSpec) -> None:
     given = {"split": spec.split not in (None, "default"), **spec.list_options._asdict()}
-    given["encoding"] = given["encoding"] and not spec.sidecars
+    given["encoding"] = given["encoding"] and not spec.takes_sidecars
     given["label_column"] = given["label_column"] and not spec.is_import
     for name, value in given.items():
         if value:

@@ -61,8 +61,8 @@ class Row(NamedTuple):
         if item == NO_ITEM:
             return cls(item, label, 0, 0, 0, 0, 0.0, 0.0, listed.fields, media)
         blob = pack.item_rows.blob(item)
-        fields, first, num_frames, seconds = fit(listed, blob)
-        _, height, width, fps, _ = blob.row[_SIZES].item()
+        fields, first, num_frames, fps, seconds = fit(listed, blob)
+        _, height, width, _, _ = blob.row[_SIZES].item()
         return cls(item, label, first, num_frames, height, width, fps, seconds, fields, media)
 
     def items(self) -> list[int]:
@@ -85,16 +85,18 @@ class Row(NamedTuple):
         """For its item after that was thinned, shrunk or packed from another file. Raises a NoFitError."""
         num_frames, height, width, fps, seconds = new.row[_SIZES].item()
         old_frames, *old_size, _, old_seconds = old.row[_SIZES].item()
-        row = self._replace(height=height, width=width, fps=fps)
+        row = self._replace(height=height, width=width)
         if (self.num_frames, np.float32(self.seconds)) == (old_frames, np.float32(old_seconds)):
-            row = row._replace(num_frames=num_frames, seconds=seconds)
+            row = row._replace(num_frames=num_frames, fps=fps, seconds=seconds)
             if "span" in self.fields and not num_frames:
                 row = row._replace(fields=self.fields | {"span": [0, seconds]})
         elif old_frames and (num_frames, seconds) != (old_frames, old_seconds):
             reader = TrackReader(next(iter(old.record()["streams"].values())), old)
             start, end = map(reader.start_seconds, (self.first, self.first + self.num_frames))
-            _, first, num_frames, seconds = fit(ListedRow("", [], [], {}, Span(start, end, "seconds")), new)
-            row = row._replace(first=first, num_frames=num_frames, seconds=seconds)
+            _, first, num_frames, fps, seconds = fit(
+                ListedRow("", [], [], {}, Span(start, end, "seconds")), new
+            )
+            row = row._replace(first=first, num_frames=num_frames, fps=fps, seconds=seconds)
         if old_size != [height, width] and not fps and has_boxes(row.fields):
             row = row._replace(fields=with_scaled_boxes(row.fields, old_size, new))
         return row

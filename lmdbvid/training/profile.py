@@ -16,12 +16,10 @@ from lmdbvid.errors import InputError, MediaError
 from lmdbvid.format.spool import Spool
 from lmdbvid.media import core
 from lmdbvid.media.decode.plan import plan_frames
-from lmdbvid.media.ingest.ingester import Settings
-from lmdbvid.media.ingest.transcode import Transcode
-from lmdbvid.media.pixels.convert import Converter
+from lmdbvid.media.ingest.settings import Settings
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.reading import compiled
-from lmdbvid.media.reading.canvas import Output
+from lmdbvid.media.reading.canvas import Output, new_writer
 from lmdbvid.media.reading.pictures import decode_pictures
 from lmdbvid.media.reading.read import decode_into, iter_pixels
 from lmdbvid.media.repack import repack_tracks
@@ -94,7 +92,7 @@ def _time_stages(reader: TrackReader, output: Output) -> dict[str, float]:
     """The stages run interleaved. So the plan is carried out up to each in turn, and the times subtracted."""
     plan = plan_frames(reader, output.frames)
     fetching = _seconds_for(reader.blob.read(extent for run in plan.runs() for extent in run.extents))
-    decoding = _seconds_for(decode_pictures(plan, [Converter(reader.track, output.spec)]))
+    decoding = _seconds_for(decode_pictures(plan, [new_writer(reader, output.spec, "u1")]))
     whole = _seconds_to_read(reader, output)
     return {"read": fetching, "decode": min(decoding, whole), "convert": max(0.0, whole - decoding)}
 
@@ -116,10 +114,10 @@ def _ways_to_store(short_side: int | None) -> dict[str, Settings]:
     """By the flags of `import`. The first is what the others' quality is measured against."""
     shrink = f" --short-side {short_side}" if short_side else ""
     ways = {
-        f"--transcode --codec {codec}{shrink}": Settings(Transcode(short_side, codec=codec), short_side)
+        f"--transcode --codec {codec}{shrink}": Settings(True, short_side, codec=codec)
         for codec in ("lossless", "mpeg2", "h264")
     }
-    return ways | {"--transcode --codec lossless": Settings(Transcode(codec="lossless")), "": Settings()}
+    return ways | {"--transcode --codec lossless": Settings(True, codec="lossless"), "": Settings()}
 
 
 def _compare_storage(
@@ -183,7 +181,7 @@ def _would_change(reader: TrackReader, settings: Settings) -> bool:
     if not settings.transcode:
         return reader.track["kind"] == "images" and "jpeg_index" not in reader.track
     shrinks = min(reader.shape) > (settings.short_side or math.inf)
-    return shrinks or not (settings.transcode.is_lossless and reader.track["kind"] == "tiles")
+    return shrinks or not (settings.codec == "lossless" and reader.track["kind"] == "tiles")
 
 
 def _bytes_of(reader: TrackReader, num_packets: int) -> int:

@@ -84,7 +84,7 @@ class Clip:
             own = stream.frames_at(self.video.times_of(indices))
             notes.append(f"lasts {stream.duration:.1f} s, so a dataset cannot read it with the first stream")
         box = _PLAYER_BOX if len(self.video.streams) == 1 else _TILE_BOX
-        shape = (stream.height, stream.width)
+        shape = stream.true_size
         size = min(shape, sheet.fit(shape, box))  # the browser enlarges
         frames, raw = stream.read(own.tolist(), size=size), raw_of(stream)
         if raw:

@@ -10,7 +10,7 @@ from lmdbvid import Item, Store, Stream, pack, unpack, verify
 from lmdbvid.edit.workers.job import pack_item
 from lmdbvid.format.spool import Spool
 from lmdbvid.media.ingest import playback
-from lmdbvid.media.ingest.ingester import Settings
+from lmdbvid.media.ingest.settings import Settings
 from lmdbvid.sources.item import check_item
 from tests.media.test_audio import with_sound
 from tools.support.media import assert_exact, copy_packets, encode, image_bytes, plain_decode, psnr

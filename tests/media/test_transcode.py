@@ -10,11 +10,12 @@ import pytest
 
 from lmdbvid import Item, Store, pack, unpack, verify
 from lmdbvid.format.spool import Spool
-from lmdbvid.media.decode.decoder import make_packet, open_decoder
+from lmdbvid.media.decode.decoder import open_decoder
 from lmdbvid.media.ingest import transcode
 from lmdbvid.media.ingest.proof import wrong_frames
 from lmdbvid.media.ingest.timeline import steady_timeline
 from lmdbvid.media.ingest.transcode import Transcode
+from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels.reference import reformat, to_rgb
 from lmdbvid.media.reading import parking
 from lmdbvid.media.track import TrackReader, extents

@@ -13,14 +13,19 @@ from numpy.typing import NDArray
 
 from lmdbvid.edit.stamps import content_digest
 from lmdbvid.errors import MediaError, PackError
-from lmdbvid.format.schema import RAGGED, TRACK_FEATURES, Flag, Stamp, dumps
+from lmdbvid.format.schema import RAGGED, STRETCHED, TRACK_FEATURES, Flag, Stamp, dumps
 from lmdbvid.format.spool import Spool, store_array, store_rows
 from lmdbvid.format.writer import MediaColumns
 from lmdbvid.media.audio.track import AudioTrack
-from lmdbvid.media.ingest.ingester import Ingester, Settings
+from lmdbvid.media.ingest import container_crop
+from lmdbvid.media.ingest.arrange import arrange
+from lmdbvid.media.ingest.ingester import Ingester
 from lmdbvid.media.ingest.playback import NoVideoError
+from lmdbvid.media.ingest.settings import Settings
+from lmdbvid.media.ingest.thinning import Thinning
 from lmdbvid.media.ingest.timeline import timeline_of
-from lmdbvid.media.matching import note_mismatches, seconds_of
+from lmdbvid.media.matching import note_mismatches, seconds_of, true_size
+from lmdbvid.media.pixels.orientation import set_orientation, turn_shape
 from lmdbvid.media.repack import copy_sound, repack_tracks
 from lmdbvid.media.track import Notes, Track, TrackReader, add_notes, set_source_size
 from lmdbvid.packs.item import START, ArrayEntry, ItemRecord, StoredItem, media_hash
@@ -49,8 +54,6 @@ def pack_item(
     item: CheckedItem, settings: Settings, spool: Spool, erased_media: Collection[str] = ()
 ) -> Packed:
     """Write the item's blob to `spool`, with its record last."""
-    if settings.transcode:
-        settings = dataclasses.replace(settings, transcode=settings.transcode.for_one_item())
     if isinstance(item, StoredCopy):
         record = _repack_item(item, settings, spool)
     else:
@@ -89,13 +92,13 @@ def packed_of(
 def _ingest_item(item: CheckedItem, settings: Settings, spool: Spool) -> dict[str, Any]:
     ingester = Ingester(spool, settings)
     tracks = _ingest_streams(item, ingester, settings)
-    _restore_rates(item, tracks, spool)
+    _restore_rates(item, tracks, ingester.thinning, spool)
+    _restore_crops(item, tracks)
     _restore_sizes(item, tracks)
     note_mismatches(list(tracks.values()))
     add_notes(next(iter(tracks.values()), ingester.sound), item.notes)
     num_frames = next(iter(tracks.values()))["frames"] if tracks else 0
-    is_kept = [track.pop("is_kept", None) for track in tracks.values()]
-    arrays = _store_arrays(item, num_frames, is_kept[0] if tracks else None, spool)
+    arrays = _store_arrays(item, num_frames, ingester.thinning, spool)
     return {
         "key": item.key,
         "meta": item.meta,
@@ -105,13 +108,22 @@ def _ingest_item(item: CheckedItem, settings: Settings, spool: Spool) -> dict[st
     }
 
 
-def _restore_rates(item: CheckedItem, tracks: dict[str, Track], spool: Spool) -> None:
+def _restore_rates(item: CheckedItem, tracks: dict[str, Track], thinning: Thinning, spool: Spool) -> None:
     for name, known in item.known_rates.items():
-        if name in tracks and "is_kept" not in tracks[name]:
+        if name in tracks and not (thinning.fps and thinning.fps < known.fps):
             reader = TrackReader(tracks[name], spool)
             last_frame_seconds = reader.start_seconds(reader.num_frames - 1)
             if abs(last_frame_seconds - known.last_frame_seconds) <= reader.tolerance_seconds:
                 tracks[name]["fps"] = known.fps
+
+
+def _restore_crops(item: CheckedItem, tracks: dict[str, Track]) -> None:
+    """PyAV cannot write a container's crop. A file of another size than `unpack` wrote is another."""
+    for name, (*margins, height, width) in item.known_crops.items():
+        if (track := tracks.get(name)) and "container_crop" not in track:
+            source_size = track.get("source_size") or (track["height"], track["width"])
+            if turn_shape((source_size[0], source_size[1]), track["orientation"]) == (height, width):
+                container_crop.apply(track, container_crop.Margins(*margins), (height, width))
 
 
 def _restore_sizes(item: CheckedItem, tracks: dict[str, Track]) -> None:
@@ -128,7 +140,12 @@ def _notes_and_features(record: Mapping[str, Any]) -> tuple[Notes, list[str]]:
         notes.update(track.get("notes", {}))
     fields = {field for track in record["streams"].values() for field in track}
     ragged = [f"{RAGGED}:{name}" for name, entry in record["arrays"].items() if "starts" in entry]
-    return dict(notes), [feature for feature in TRACK_FEATURES if feature in fields] + ragged
+    stretched = [STRETCHED] if _is_stretched(list(record["streams"].values())) else []
+    return dict(notes), [feature for feature in TRACK_FEATURES if feature in fields] + ragged + stretched
+
+
+def _is_stretched(tracks: list[Track]) -> bool:
+    return bool(tracks) and true_size(tracks[0], tracks) != (tracks[0]["height"], tracks[0]["width"])
 
 
 def _ingest_streams(item: CheckedItem, ingester: Ingester, settings: Settings) -> dict[str, Track]:
@@ -136,9 +153,13 @@ def _ingest_streams(item: CheckedItem, ingester: Ingester, settings: Settings) -
     has_several = len(item.media) > 1
     takes_audio_files = settings.audio_files or item.is_sound or (settings.audio and has_several)
     tracks = {}
-    for name, stream in sorted(item.media.items(), key=lambda pair: pair[1].raw):  # raw ones follow pictures
+    for name, (stream, times, orientation, is_further) in arrange(
+        item.media, was_packed=item.was_packed
+    ).items():
         try:
-            tracks[name] = ingester.track(stream)
+            tracks[name] = ingester.track(stream, times=times, is_further=is_further)
+            if orientation:
+                set_orientation(tracks[name], orientation)
         except MediaError as error:
             if isinstance(error, NoVideoError) and takes_audio_files:
                 ingester.audio_file(stream)
@@ -149,18 +170,16 @@ def _ingest_streams(item: CheckedItem, ingester: Ingester, settings: Settings) -
     return {name: tracks[name] for name in item.media if name in tracks}
 
 
-def _store_arrays(
-    item: CheckedItem, num_frames: int, is_kept: NDArray[np.bool_] | None, spool: Spool
-) -> dict[str, Any]:
+def _store_arrays(item: CheckedItem, num_frames: int, thinning: Thinning, spool: Spool) -> dict[str, Any]:
     """Where --fps has thinned the first stream, an array with a row per source frame is thinned too."""
-    source_frames = num_frames if is_kept is None else len(is_kept)
     stored = {}
     for name, given in item.arrays.items():
-        if len(given) not in (source_frames, num_frames):
-            raise MediaError(f"it has {source_frames} frames, but its array {name!r} has {len(given)} rows")
-        kept = (
-            np.arange(num_frames) if is_kept is None or len(given) == num_frames else np.flatnonzero(is_kept)
-        )
+        kept = np.arange(num_frames) if len(given) == num_frames else thinning.kept_of(len(given))
+        if len(kept) != num_frames:
+            after = " after --fps" if thinning.fps else ""
+            raise MediaError(
+                f"it has {num_frames} frames{after}, but its array {name!r} has {len(given)} rows"
+            )
         if isinstance(given, list):
             stored[name] = _store_ragged([given[frame] for frame in kept], spool)
         else:
@@ -185,6 +204,8 @@ def _video_columns(tracks: list[Track], sound: AudioTrack | None) -> MediaColumn
         flags |= Flag.IMAGE
     if sound:
         flags |= Flag.AUDIO
+    if _is_stretched(tracks):
+        flags |= Flag.STRETCHED
     for track in tracks:
         flags |= _ORIGIN_FLAGS[track["origin"]]
         if track["deep"]:

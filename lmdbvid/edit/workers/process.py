@@ -27,7 +27,7 @@ from lmdbvid.format.blob import READ_BYTES
 from lmdbvid.format.spool import Spool
 from lmdbvid.io import retry
 from lmdbvid.io.causes import is_full_disk
-from lmdbvid.media.ingest.ingester import Settings
+from lmdbvid.media.ingest.settings import Settings
 from lmdbvid.sources.item import CheckedItem
 
 from .fetch import Fetcher

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 from lmdbvid.errors import InputError
 from lmdbvid.io import paths
 from lmdbvid.lists.columns import has_path_column
-from lmdbvid.lists.datasets import videos_with_captions
+from lmdbvid.lists.datasets import WRAPPERS, videos_with_captions
 from lmdbvid.lists.fields import MAX_NESTING
 from lmdbvid.lists.row import ListOptions, ParsedList
 from lmdbvid.lists.text import TextFile
@@ -52,6 +53,9 @@ def read(document: list[Any] | dict[str, Any], options: ListOptions) -> ParsedLi
         return table.read(lambda: _records_in_order([document]), "JSON", options)
     if videos := videos_with_captions(document):
         return table.read(lambda: _records_in_order(videos), "JSON", options)
+    for wrapper in WRAPPERS:
+        if isinstance(by_name := document.get(wrapper), dict):
+            return table.read(functools.partial(_records_by_path, by_name), "JSON, by name", options)
     lists = [value for value in document.values() if isinstance(value, list)]
     if len(lists) == 1 and _holds_records(lists[0]):
         return table.read(lambda: _records_in_order(lists[0]), "JSON", options)  # such as {"data": [...]}
@@ -77,5 +81,9 @@ def _records_by_path(document: dict[str, Any]) -> Iterator[Record]:
                 yield Record(where, {"path": path, **entry})
             elif has_several_rows and isinstance(entry, str):
                 yield Record(where, {"path": path, "text": entry})
+            elif (
+                has_several_rows and isinstance(entry, list) and len(entry) == 2
+            ):  # in some unit, or two labels
+                yield Record(where, {"path": path, "times": entry})
             else:
                 yield Record(where, {"path": path, "label": entry})

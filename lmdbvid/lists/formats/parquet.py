@@ -9,12 +9,11 @@ from urllib.parse import unquote
 
 from lmdbvid.errors import InputError
 from lmdbvid.io import paths
+from lmdbvid.io.parquet import open_parquet, records
 from lmdbvid.lists.row import ListOptions, ParsedList
 
 from . import table
 from .table import Record
-
-_ROWS_PER_BATCH = 1024
 
 
 def recognises(path: str) -> bool:
@@ -48,12 +47,13 @@ def _records_in_folder(folder: str) -> Iterator[Record]:
 
 
 def _records(path: str) -> Iterator[Record]:
-    import pyarrow.parquet
+    import pyarrow
 
     try:
-        with paths.open_binary(path) as binary, pyarrow.parquet.ParquetFile(binary) as file:
-            rows = (row for batch in file.iter_batches(_ROWS_PER_BATCH) for row in batch.to_pylist())
-            for row_number, cells in enumerate(rows, 1):
+        with paths.open_binary(path) as file:
+            for row_number, cells in enumerate(records(open_parquet(file)), 1):
                 yield Record(f"row {row_number}", cells)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"it is a damaged Parquet file ({error}).") from None
+    except ValueError as error:
+        raise InputError(f"{error}.") from None

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lmdbvid.errors import InputError
 from lmdbvid.format.columns import ArrayRef
-from lmdbvid.lists.cells import is_empty, to_time
-from lmdbvid.lists.columns import LABEL_COLUMNS, MEDIA_COLUMNS, SPANS, normal, path_columns
-from lmdbvid.lists.datasets import DATASETS, LMDBVidTable
+from lmdbvid.lists.cells import is_empty
+from lmdbvid.lists.columns import LABEL_COLUMNS, MEDIA_COLUMNS, normal, path_columns
+from lmdbvid.lists.datasets import OWN_TABLE, as_meant, datasets_of
 from lmdbvid.lists.labels import label_cell, labels_in
 from lmdbvid.lists.media import as_list, names_in
-from lmdbvid.lists.row import ListedRow, ListOptions, ParsedList, Span
+from lmdbvid.lists.row import ListedRow, ListOptions, ParsedList
+from lmdbvid.lists.times import Times
+from lmdbvid.media.suffixes import FRAME_SUFFIXES
 
 from . import update_rows
 
-_LIKE_AN_END = re.compile(r"(.*_)?(end|stop|finish|last|dur|duration|length)(_.*)?")
+_TWO_SPANS = "take their span from first_frame and num_frames; leave those out to cut by start and end"
 
 
 class Record(NamedTuple):
@@ -40,10 +41,9 @@ def read(records: Records, syntax: str, options: ListOptions) -> ParsedList:
 
 def described(columns: Iterable[Hashable], syntax: str) -> ParsedList:
     """Without rows yet. Its kind is such as "Kinetics (CSV)", or "a table (CSV)"."""
-    names = set(map(normal, columns))
-    dataset = next((dataset for dataset in DATASETS if dataset.recognises(names)), None)
-    kind = f"{dataset.name if dataset else 'a table'} ({syntax})"
-    return ParsedList(kind, [], is_own_table=isinstance(dataset, LMDBVidTable))
+    datasets = datasets_of(frozenset(map(normal, columns)))
+    name = next((dataset.name for dataset in datasets if dataset.name), "a table")
+    return ParsedList(f"{name} ({syntax})", [], is_own_table=OWN_TABLE in datasets)
 
 
 def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Iterator[ListedRow]:
@@ -52,10 +52,8 @@ def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Itera
         yield from update_rows.to_rows(records(), parsed, options)
         return
     any_row_has_path = functools.cache(lambda: any(_has_path(cells, options) for _, cells in records()))
-    for where, cells in records():
-        if not isinstance(cells, Mapping):
-            raise InputError(f"{where} is {cells!r:.40}, and should be an object with a path.")
-        fields = {normal(column): cell for column, cell in cells.items()}
+    times = Times(lambda: (fields for _, fields in _with_normal_names(records())))
+    for where, fields in _with_normal_names(records()):
         columns = path_columns([name for name in fields if not isinstance(fields[name], ArrayRef)], options)
         if options.path_column and not columns:
             raise InputError(
@@ -69,14 +67,40 @@ def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Itera
             yield ListedRow(where, [""], [], {}, column=columns[0])
             continue
         for row in _rows_of(fields, filled[0] if filled else None, where, parsed):
-            row = row._replace(span=(listed_span := _span(fields, where, options)))
-            for dataset in DATASETS:
-                if row.names or isinstance(dataset, LMDBVidTable):
-                    row = dataset.adjust(row)
-            if listed_span and row.span != listed_span and parsed.is_own_table:
-                parsed.counts[LMDBVidTable.two_spans] += 1
-            row.labels.extend(_take_labels(row.fields, where, parsed, options))
-            yield row
+            for part in _with_spans(row, times, parsed, options):
+                part.labels.extend(_take_labels(part.fields, where, parsed, options))
+                yield part
+
+
+def _with_normal_names(records: Iterator[Record]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for where, cells in records:
+        if not isinstance(cells, Mapping):
+            raise InputError(f"{where} is {cells!r:.40}, and should be an object with a path.")
+        yield where, {normal(column): cell for column, cell in cells.items()}
+
+
+def _with_spans(
+    row: ListedRow, times: Times, parsed: ParsedList, options: ListOptions
+) -> Iterator[ListedRow]:
+    """A row for each of its spans, as its dataset means it. A still has none, whatever its columns say."""
+    has_times = not options.ignore_spans and not (row.names and row.names[0].lower().endswith(FRAME_SUFFIXES))
+    parts = times.divided(row.fields, row.where) if has_times and not parsed.is_own_table else [row.fields]
+    if not parts:
+        parsed.counts["have an empty list of spans, and were left out; --ignore-spans takes whole files"] += 1
+    for fields in parts:
+        datasets = datasets_of(frozenset(fields))
+        clip_seconds = max((dataset.clip_seconds or 0 for dataset in datasets), default=0)
+        is_exported = OWN_TABLE in datasets  # which says its span in columns of its own
+        spans = times.spans(
+            fields, row.where, clip_seconds, may_refuse=has_times and bool(row.names) and not is_exported
+        )
+        by_frames = next((span for span in spans[1:] if span.unit == "frames"), None)
+        part = row._replace(labels=[], fields=fields, span=spans[0] if spans else None, frame_span=by_frames)
+        for dataset in datasets:
+            part = as_meant(part, dataset)
+        if spans and part.span != spans[0] and is_exported:
+            parsed.counts[_TWO_SPANS] += 1
+        yield part
 
 
 def _may_lack_media(columns: list[str], parsed: ParsedList, options: ListOptions) -> bool:
@@ -131,22 +155,3 @@ def _take_labels(
     if column in ("label", "labels"):
         del fields[column]
     return labels_in(cell, column, where, parsed, options)
-
-
-def _span(fields: dict[str, Any], where: str, options: ListOptions) -> Span | None:
-    for start_column, end_columns, unit in SPANS:
-        end_column = next((column for column in end_columns if column in fields), end_columns[0])
-        start = to_time(fields.get(start_column), start_column, where)
-        end = to_time(fields.get(end_column), end_column, where)
-        if start is None and end is None:
-            continue
-        if end_column not in fields and not options.ignore_spans:
-            # Reading to the end of the file would be wrong where a "duration" or the like says otherwise.
-            other = next(filter(_LIKE_AN_END.fullmatch, fields), None)
-            if other:
-                raise InputError(
-                    f"{where} has {start_column!r} and {other!r}, but no {end_column!r}. Add that column, "
-                    "or pass --ignore-spans if the row is the whole file."
-                )
-        return Span(start or 0, end, unit)
-    return None

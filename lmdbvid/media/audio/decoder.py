@@ -7,7 +7,7 @@ from typing import Any, cast
 import av
 from av.audio.codeccontext import AudioCodecContext
 
-from .samples import Samples, from_frame, join, num_channels, plain_layout, resample
+from .samples import Resampler, Samples, from_frame, join, num_channels, plain_layout, resample
 from .track import AudioCodec
 
 
@@ -46,3 +46,23 @@ def to_samples(frames: list[av.AudioFrame], codec: AudioCodec) -> Samples:
             samples = resample(samples, frame.sample_rate, frame_layout, rate, layout)
         pieces.append(samples)
     return join(pieces, channels)
+
+
+class SteadySamples:
+    """As `to_samples`, for all of a sound's frames in turn. A change of rate then leaves no seams."""
+
+    def __init__(self, codec: AudioCodec) -> None:
+        self._rate, self._layout = codec["rate"], codec["layout"]
+        self._resampler: Resampler | None = None
+
+    def of(self, frames: list[av.AudioFrame]) -> Samples:
+        pieces, channels = [], num_channels(self._layout)
+        for frame in frames:
+            rate, layout = frame.sample_rate, plain_layout(frame.layout.nb_channels)
+            if self._resampler and (self._resampler.rate, self._resampler.layout) != (rate, layout):
+                pieces.append(self._resampler.finish())
+                self._resampler = None
+            if self._resampler is None and (rate, frame.layout.nb_channels) != (self._rate, channels):
+                self._resampler = Resampler(rate, layout, self._rate, self._layout)
+            pieces.append(self._resampler.add(from_frame(frame)) if self._resampler else from_frame(frame))
+        return join(pieces, channels)

@@ -18,14 +18,14 @@ from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.clock import MAX_PAUSE_SECONDS, Shifts, has_guessed_time, may_jump
 from lmdbvid.media.container import open_container
-from lmdbvid.media.decode.decoder import make_packet
+from lmdbvid.media.packet import make_packet
 from lmdbvid.media.row_buffer import RowBuffer
 from lmdbvid.media.streams import choose_audio
 from lmdbvid.media.track import MARK_EVERY, add_note, add_notes
 
-from .decoder import decode_packet, open_decoder, to_samples
+from .decoder import SteadySamples, decode_packet, open_decoder, to_samples
 from .drift import Drift
-from .samples import num_channels, plain_layout
+from .samples import plain_layout
 from .track import ROW, RUN_UP_SECONDS, AudioCodec, AudioTrack
 
 _PCM = "pcm_f32le"
@@ -39,7 +39,6 @@ _GAPS = "the sound has gaps, which read as silence"
 _JUMPS = "the sound's clock restarts or jumps, and what follows was moved up to what came before"
 _OVERLAPS = "packets of sound that overlap earlier ones were left out, to keep it in step with the picture"
 _UNDECODED = "packets of sound do not decode, and were left out"
-_CONVERTED = "the sound changes its rate or channels, and those packets are converted to what it began with"
 
 
 class _NeedsContainerError(Exception):
@@ -133,6 +132,7 @@ class _AudioIndexer:
         self._spool = spool
         self._as_pcm = as_pcm
         self._codec = _describe_codec(playing_decoder, as_pcm=as_pcm)
+        self._steady = SteadySamples(self._codec)
         self._rows = RowBuffer(ROW)
         self._packet_seconds = array("d")  # on the container's clock; infinite where there is no such time
         self._start_seconds: float | None = None  # of sample 0, on that clock
@@ -154,9 +154,11 @@ class _AudioIndexer:
                 self._codec["options"] = {"block_align": str(packet.size)}
             self._bare_decoder = open_decoder(self._codec)
         frames = decode_packet(self._playing_decoder, packet)
-        played = to_samples(frames, self._codec)
+        if not self._as_pcm and any(frame.sample_rate != self._codec["rate"] for frame in frames):
+            raise _NeedsContainerError  # resampled alone, each packet would have a click at its ends
+        played = self._steady.of(frames) if self._as_pcm else to_samples(frames, self._codec)
         self._spool.tick()
-        self._count_changes(frames)
+        self._count_undecoded(frames)
         if self._as_pcm:
             data, decoded = played.astype("<f4").tobytes(), played
         else:
@@ -176,10 +178,7 @@ class _AudioIndexer:
         self._advance(len(decoded), len(played), plays_end=plays_end)
         self._store(packet, data, len(decoded))
 
-    def _count_changes(self, frames: list[av.AudioFrame]) -> None:
-        first_format = (self._codec["rate"], num_channels(self._codec["layout"]))
-        if any((frame.sample_rate, frame.layout.nb_channels) != first_format for frame in frames):
-            self._notes[_CONVERTED] += 1
+    def _count_undecoded(self, frames: list[av.AudioFrame]) -> None:
         if not frames and self._played_samples and self._codec["name"] not in _CODECS_WITH_SPLIT_FRAMES:
             self._notes[_UNDECODED] += 1
 

@@ -48,17 +48,30 @@ def from_frame(frame: av.AudioFrame) -> Samples:
     return samples
 
 
+class Resampler:
+    """Of a sound that comes in pieces. It holds a few samples back until the next piece, or until `finish`."""
+
+    def __init__(self, rate: int, layout: str, new_rate: int, new_layout: str) -> None:
+        self.rate, self.layout, self._channels, self._taken = rate, layout, num_channels(new_layout), 0
+        options = _KEEP_LEVEL if layout != new_layout else None
+        # Threads would hang a forked child.
+        self._resampler = av.AudioResampler("flt", new_layout, new_rate, options=options, threads=1)
+
+    def add(self, samples: Samples) -> Samples:
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), "flt", self.layout)
+        frame.sample_rate, frame.pts, frame.time_base = self.rate, self._taken, Fraction(1, self.rate)
+        self._taken += len(samples)
+        return join(map(from_frame, self._resampler.resample(frame)), self._channels)
+
+    def finish(self) -> Samples:
+        rest = join(map(from_frame, self._resampler.resample(None)), self._channels)
+        _break_reference_cycles(self._resampler)
+        return rest
+
+
 def resample(samples: Samples, rate: int, layout: str, new_rate: int, new_layout: str) -> Samples:
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), "flt", layout)
-    frame.sample_rate = rate
-    frame.pts = 0
-    frame.time_base = Fraction(1, rate)
-    options = _KEEP_LEVEL if layout != new_layout else None
-    # Threads would hang a forked child.
-    resampler = av.AudioResampler("flt", new_layout, new_rate, options=options, threads=1)
-    frames = [*resampler.resample(frame), *resampler.resample(None)]
-    _break_reference_cycles(resampler)
-    return join(map(from_frame, frames), num_channels(new_layout))
+    resampler = Resampler(rate, layout, new_rate, new_layout)
+    return np.concatenate([resampler.add(samples), resampler.finish()])
 
 
 def _break_reference_cycles(resampler: av.AudioResampler) -> None:

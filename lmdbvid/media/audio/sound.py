@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.format.blob import Blob, ByteRange
-from lmdbvid.media.decode.decoder import make_packet
+from lmdbvid.media.packet import make_packet
 from lmdbvid.media.track import MARK_EVERY, byte_span, extents
 
 from .decoder import decode_packet, open_decoder, to_samples

@@ -38,6 +38,9 @@ def unpack_tiles(
 ) -> bytes | None:
     """The planes of a rectangle of tiles. None if the bytes are not those of such tiles."""
 
+def tone_map(nodes: Any, rgb: Any, /) -> None:
+    """In place, as tone_map.h describes."""
+
 def painter(
     frame_shape: tuple[int, int],
     layout: _Layout,

@@ -9,6 +9,7 @@
 #include "jpeg.h"
 #include "libjpeg.h"
 #include "tiles.h"
+#include "tone_map.h"
 
 static const char PAINTER[] = "lmdbvid.Painter", DECODER[] = "lmdbvid.Decoder", READ[] = "lmdbvid.Read";
 
@@ -154,6 +155,18 @@ static PyObject *unpack_tiles(PyObject *Py_UNUSED(module), PyObject *arguments) 
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&data);
     return none_unless(unpacked, samples);
+}
+
+static PyObject *map_tones(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer nodes, rgb;
+    if (!PyArg_ParseTuple(arguments, "y*w*", &nodes, &rgb)) return NULL;
+    bool fits = nodes.len == TONE_NODES * sizeof(uint64_t) && (uintptr_t)nodes.buf % sizeof(uint64_t) == 0;
+    Py_BEGIN_ALLOW_THREADS
+    if (fits) tone_map(nodes.buf, rgb.buf, (size_t)rgb.len / 3);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&nodes);
+    PyBuffer_Release(&rgb);
+    return fits ? Py_NewRef(Py_None) : value_error("the table has the wrong size");
 }
 
 static void release_painter(PyObject *capsule) { painter_free(PyCapsule_GetPointer(capsule, PAINTER)); }
@@ -437,6 +450,7 @@ static PyMethodDef methods[] = {
     {"index_jpeg", index_jpeg, METH_VARARGS, NULL},
     {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
     {"unpack_tiles", unpack_tiles, METH_VARARGS, NULL},
+    {"tone_map", map_tones, METH_VARARGS, NULL},
     {"painter", new_painter, METH_VARARGS, NULL},
     {"paint", paint_planes, METH_VARARGS, NULL},
     {"paint_part", paint_part, METH_VARARGS, NULL},

@@ -9,12 +9,10 @@ from typing import Any, cast
 import av
 import numpy as np
 import xxhash
-from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
-from lmdbvid.format.blob import Bytes
 from lmdbvid.media.pixels.reference import to_rgb
 from lmdbvid.media.pixels.values import frame_values
 from lmdbvid.media.track import MAX_PIXELS, Codec, Track
@@ -60,17 +58,6 @@ def open_decoder(codec: Codec, hwaccel: Any = None) -> VideoCodecContext:
     configure(context, codec)
     context.options = {"max_pixels": str(MAX_PIXELS), **codec["options"]}
     return context
-
-
-def make_packet(data: Bytes, side_data: dict[str, bytes] | None = None) -> av.Packet[Any]:
-    # A copy, because decoders read past the end, and only FFmpeg's own packets have the zeros for that.
-    packet: av.Packet[Any] = av.Packet(len(data))
-    packet.update(data)  # type: ignore[arg-type]
-    for name, value in side_data.items() if side_data else ():
-        side = PacketSideData(packet_sidedata_type_from_literal(name), len(value))  # type: ignore[arg-type,call-arg]
-        side.update(value)
-        packet.set_sidedata(side)
-    return packet
 
 
 def hash_prefix(frame: av.VideoFrame) -> str:

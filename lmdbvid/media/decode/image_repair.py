@@ -11,6 +11,8 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lmdbvid.format.blob import Bytes
+
 _JPEG_START = b"\xff\xd8"
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(b"\xff[\xc0-\xcf\xd9-\xfe]")  # not restart markers, which lie among the pixels
@@ -20,6 +22,7 @@ _JPEG_SCAN = 0xDA
 _JPEG_METADATA = range(0xE0, 0xFF)
 _JPEG_COLOR_MODELS = (0xE0, 0xEE)  # JFIF and Adobe say what the components mean
 _JPEG_EXIF = b"Exif\0\0"
+_JPEG_PROFILE = b"ICC_PROFILE\0"
 _JPEG_COEFFICIENTS = 64  # in a block
 # Arbitrary coded pixels, before and after each of the eight restart markers.
 _NOISE = bytes(range(0x35, 0xF5, 3))
@@ -27,7 +30,7 @@ _JPEG_FILLER = _NOISE + b"".join(bytes([0xFF, marker]) + _NOISE for marker in ra
 
 _PNG_START = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"acTL", b"fcTL", b"fdAT")
-_PNG_CHUNKS_IF_INTACT = (b"eXIf", b"tRNS")  # orientation and transparency
+_PNG_CHUNKS_IF_INTACT = (b"eXIf", b"tRNS", b"cICP")  # orientation, transparency and colours
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
@@ -76,6 +79,17 @@ def has_all_scans(jpeg: bytes) -> bool:
     return not missing
 
 
+def jpeg_profile(jpeg: Bytes) -> bytes:
+    """Its colour profile, which may lie in several numbered segments. This reads nothing but the header."""
+    offset, pieces = len(_JPEG_START), []
+    while (found := _JPEG_MARKER.search(jpeg, offset)) and jpeg[found.end() - 1] != _JPEG_SCAN:
+        start = found.end() + 2
+        offset = max(start, start - 2 + int.from_bytes(jpeg[start - 2 : start]))
+        if jpeg[start : start + len(_JPEG_PROFILE)] == _JPEG_PROFILE:
+            pieces.append(bytes(jpeg[start + len(_JPEG_PROFILE) : offset]))
+    return b"".join([piece[2:] for piece in sorted(pieces)])  # after its number, and their count
+
+
 def _up_to_last_pixels(jpeg: bytes) -> bytes:
     stop = max((segment.stop for segment in _segments(jpeg) if segment.marker == _JPEG_SCAN), default=0)
     return jpeg[:stop].rstrip(b"\xff")  # half a marker
@@ -99,6 +113,8 @@ def _segments(jpeg: bytes) -> Iterator[_Segment]:
 def _is_needed(segment: _Segment) -> bool:
     if segment.marker in _JPEG_COLOR_MODELS:
         return len(segment.content) >= 12  # Pillow fails on one that is too short to say anything
+    if segment.content.startswith(_JPEG_PROFILE):
+        return len(segment.content) > len(_JPEG_PROFILE) + 2
     return segment.marker not in _JPEG_METADATA or segment.content.startswith(_JPEG_EXIF)
 
 

@@ -17,7 +17,7 @@ from PIL import Image, UnidentifiedImageError
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Bytes
-from lmdbvid.media.pixels import orientation
+from lmdbvid.media.pixels import colors, orientation, tone_map
 
 from . import image_repair
 
@@ -41,6 +41,13 @@ _FORMATS_BY_MAGIC = {
 _NETPBM_MAGIC = re.compile(rb"P[1-6][\n \r]")
 # These share the container of MP4, whose first box names a main brand and then compatible ones.
 _FORMATS_BY_BRAND = {b"avif": "AVIF", b"avis": "AVIF", b"heic": "HEIF", b"heix": "HEIF", b"mif1": "HEIF"}
+_HEAD_BYTES = 16 << 10
+_COLOR_BOX = re.compile(b"colrnclx\0(.)\0(.)", re.DOTALL)  # the primaries, and the transfer
+_NAMED_COLORS = {
+    "AVIF": _COLOR_BOX,
+    "HEIF": _COLOR_BOX,
+    "PNG": re.compile(b"\0\0\0\x04cICP(.)(.)", re.DOTALL),
+}
 _EXIF_ORIENTATION_TAG = 0x0112
 _DEFAULT_FRAME_MS = 100  # how long browsers show a frame that has no duration
 
@@ -80,7 +87,10 @@ def opened(data: Bytes, *, ignore_bad_metadata: bool = True) -> Iterator[Image.I
     except Image.DecompressionBombError as error:
         raise MediaError(f"{error} Scale it down first") from None
     except UnidentifiedImageError:
-        raise MediaError(f"it begins like a {name} image, but its header is damaged") from None
+        cause = (
+            "it is damaged, or has several channels of floats" if name == "TIFF" else "its header is damaged"
+        )
+        raise MediaError(f"it begins like a {name} image, but {cause}") from None
     except PILLOW_ERRORS as error:
         raise MediaError(f"it is a damaged {name} image ({error})") from None
 
@@ -119,12 +129,40 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def pixels(image: Image.Image) -> NDArray[np.uint8]:
-    """8-bit RGB, as stored: not yet upright."""
+    """8-bit RGB, as stored: with the file's own numbers, and not yet upright."""
     if is_deep(image):
         image = _scale_to_8_bits(image)
     elif "transparency" in image.info and image.mode == "P":
         image = image.convert("RGBA")
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def shown_pixels(image: Image.Image, data: Bytes) -> NDArray[np.uint8]:
+    """As `pixels`, in the colours that a viewer shows. `data` is the image's file."""
+    profile = image.info.get("icc_profile")
+    profile = profile if isinstance(profile, bytes) else b""
+    if image.mode == "CMYK" and (transform := colors.to_srgb(profile, "CMYK")):
+        return np.asarray(transform.apply(image))
+    is_grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
+    rgb, recolor = pixels(image), _tone_map_of(data) or colors.of_profile(profile, is_grey=is_grey)
+    if recolor:
+        rgb = rgb.copy()
+        recolor(rgb)
+    if not image.has_transparency_data:
+        return rgb
+    if is_deep(image):  # one of its values is transparent
+        return colors.over_white(rgb, (np.asarray(image) != image.info["transparency"]) * np.uint8(255))
+    return colors.over_white(rgb, np.asarray(image.convert("RGBA").getchannel("A")))
+
+
+def _tone_map_of(data: Bytes) -> tone_map.ToneMap | None:
+    """AVIF, HEIC and PNG can name their colours as video does. Pillow does not pass that on."""
+    head = bytes(data[:_HEAD_BYTES])
+    pattern = _NAMED_COLORS.get(sniff(head) or "")
+    found = pattern.search(head) if pattern else None
+    if found and tone_map.is_needed(found[1][0], found[2][0]):
+        return tone_map.of_tags(found[1][0], found[2][0])
+    return None
 
 
 def _scale_to_8_bits(image: Image.Image) -> Image.Image:
@@ -143,18 +181,21 @@ def decode(data: Bytes) -> NDArray[np.uint8]:
         return pixels(image)
 
 
-def decode_box(data: Bytes, box: orientation.Box, shape: tuple[int, int]) -> NDArray[np.uint8]:
-    """As `decode`. But if the image has this shape, only `box` is filled, and a PNG stops there."""
+def decode_box(
+    data: Bytes, box: orientation.Box, shape: tuple[int, int], *, shows: bool
+) -> NDArray[np.uint8]:
+    """If the image has this shape, only `box` is filled, and a PNG stops there."""
     top, left, height, width = box
     shorter = _png_up_to(bytes(data), shape, top + height)
     with opened(shorter or data) as image:
-        if not shorter and ((image.height, image.width) != shape or (height, width) == shape):
-            return pixels(image)
-        whole = np.empty((*shape, 3), np.uint8)
-        whole[top : top + height, left : left + width] = pixels(
-            image.crop((left, top, left + width, top + height))
-        )
-        return whole
+        is_whole = not shorter and ((image.height, image.width) != shape or (height, width) == shape)
+        part = image if is_whole else image.crop((left, top, left + width, top + height))
+        rgb = shown_pixels(part, data) if shows else pixels(part)
+    if is_whole:
+        return rgb
+    whole = np.empty((*shape, 3), np.uint8)
+    whole[top : top + height, left : left + width] = rgb
+    return whole
 
 
 def _png_up_to(file: bytes, shape: tuple[int, int], stop_row: int) -> bytes | None:
@@ -167,11 +208,14 @@ def _png_up_to(file: bytes, shape: tuple[int, int], stop_row: int) -> bytes | No
     return b"".join([file[:12], header, zlib.crc32(header).to_bytes(4), memoryview(file)[33:]])
 
 
-def animation(data: Bytes, stop: int | None = None) -> Iterator[tuple[NDArray[np.uint8], int]]:
+def animation(
+    data: Bytes, stop: int | None = None, *, shows: bool
+) -> Iterator[tuple[NDArray[np.uint8], int]]:
     """Each frame up to `stop`, and how many milliseconds it is shown."""
     with opened(data) as image:
         if stop is None:
             stop = getattr(image, "n_frames", 1)
         for index in range(stop):
             image.seek(index)
-            yield pixels(image), round(image.info.get("duration") or _DEFAULT_FRAME_MS)
+            rgb = shown_pixels(image, data) if shows else pixels(image)
+            yield rgb, round(image.info.get("duration") or _DEFAULT_FRAME_MS)

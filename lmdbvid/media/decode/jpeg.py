@@ -12,9 +12,12 @@ from PIL import Image, JpegImagePlugin, _imaging
 
 from lmdbvid.format.blob import Bytes
 from lmdbvid.media import core
+from lmdbvid.media.pixels import colors
 from lmdbvid.media.pixels.convert import Converter, Part
 from lmdbvid.media.pixels.orientation import box_around
-from lmdbvid.media.pixels.painter import Layout
+from lmdbvid.media.pixels.painter import UNTAGGED, Layout
+
+from .image_repair import jpeg_profile
 
 _CHROMA_MARGIN = 2  # without resizing, a pixel's chroma is interpolated from samples this far away
 _NARROWEST = 5  # libjpeg does not do that for narrower pictures
@@ -34,7 +37,11 @@ def decode_part(file: Bytes, index: Bytes, uses: Sequence[Converter]) -> Part | 
         return None
     box = box_around([use.stored_box for use in uses], _CHROMA_MARGIN, shape)
     found = core.native.decode_jpeg(file, index, shape, box)
-    return None if found is None else Part(found[0], found[1], Layout(*found[2]))
+    if found is None:
+        return None
+    layout, profile = Layout(*found[2]), jpeg_profile(file) if uses[0].shows else b""
+    recolor = colors.of_profile(profile, is_grey=layout.planes == 1) if profile else None
+    return Part(found[0], found[1], layout, UNTAGGED, recolor)
 
 
 def _sample() -> tuple[bytes, Image.Image]:

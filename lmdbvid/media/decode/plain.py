@@ -12,9 +12,10 @@ from av.video.codeccontext import VideoCodecContext
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Blob
 from lmdbvid.media import bitstream
+from lmdbvid.media.packet import make_packet
 from lmdbvid.media.track import KEYFRAME, Codec, TrackReader
 
-from .decoder import Resets, frame_hash, make_packet, open_decoder, resets_of
+from .decoder import Resets, frame_hash, open_decoder, resets_of
 from .plan import GAP_BYTES, Plan, Run, without_shortcuts
 
 Opener = Callable[[Codec], VideoCodecContext]

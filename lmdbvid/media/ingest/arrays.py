@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import io
 from typing import Any
 
@@ -13,8 +14,9 @@ from lmdbvid.media.track import MAX_PIXELS, Raw, Track
 
 from .files import StreamSource, open_file
 from .images.common import frame_files_timeline
+from .settings import Target
 from .spans.frames import frames_in
-from .transcode import LOSSLESS, Transcode, encode_thinned
+from .transcode import encode_thinned
 
 _MOST_CHANNELS = 256
 
@@ -38,21 +40,18 @@ def as_file(frames: Any, *, raw: bool) -> bytes:
     return file.getvalue()
 
 
-def ingest_array(stream: StreamSource, fps: float, spool: Spool, transcode: Transcode | None) -> Track:
+def ingest_array(stream: StreamSource, fps: float, spool: Spool, target: Target) -> Track:
     assert not isinstance(stream.media, list)
     with open_file(stream.media) as file:
         array = np.load(file, allow_pickle=False)
     if stream.is_span:
         span = frames_in(frame_files_timeline(len(array), fps), stream)
         array = array[span.start : span.stop]
-    settings = transcode or LOSSLESS
-    if stream.raw:
-        settings = settings.as_raw()
-    track = encode_thinned(array, frame_files_timeline(len(array), fps), spool, settings)
-    if stream.raw:
+    target = target if target.codec else dataclasses.replace(target, codec="lossless", short_side=None)
+    track = encode_thinned(array, frame_files_timeline(len(array), fps), spool, target)
+    if target.raw:
         track["raw"] = Raw(dtype=array.dtype.name, channels=array.shape[3], palette=None)
     else:
-        track["deep"] = array.dtype == np.uint16
-    if settings.is_lossless:
-        track["container"] = "folder"
+        track["deep"] = array.dtype == np.uint16 and target.is_lossless
+    track["container"] = "folder"
     return track

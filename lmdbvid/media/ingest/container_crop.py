@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import av
 
 from lmdbvid.errors import MediaError
+from lmdbvid.media.container import MATROSKA_SEGMENT, matroska_elements
 from lmdbvid.media.pixels.orientation import turn_shape
 from lmdbvid.media.track import ContainerCrop, Track
 
 # Matroska's element ids: the way down to a track's video settings, and the four margins there.
-_TO_VIDEO_SETTINGS = (0x18538067, 0x1654AE6B, 0xAE, 0xE0)
+_TO_VIDEO_SETTINGS = (MATROSKA_SEGMENT, 0x1654AE6B, 0xAE, 0xE0)
 _TOP, _BOTTOM, _LEFT, _RIGHT = 0x54BB, 0x54AA, 0x54CC, 0x54DD
 
 
@@ -39,21 +39,22 @@ def margins_of(stream: av.VideoStream) -> Margins:
         return Margins()
     content = header.getvalue()
     for wanted in _TO_VIDEO_SETTINGS:
-        content = next((inner for element, inner in _elements(content) if element == wanted), b"")
-    settings = dict(_elements(content))
+        content = next((inner for element, inner in matroska_elements(content) if element == wanted), b"")
+    settings = dict(matroska_elements(content))
     return Margins(*(int.from_bytes(settings.get(side, b"")) for side in (_TOP, _BOTTOM, _LEFT, _RIGHT)))
 
 
-def _elements(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """(id, content). An id and a size each take one byte, and one more for each leading zero bit."""
-    offset = 0
-    while offset < len(data):
-        size_offset = offset + 9 - data[offset].bit_length()
-        size_bytes = 9 - data[size_offset].bit_length()
-        start = size_offset + size_bytes
-        size = int.from_bytes(data[size_offset:start]) & ((1 << 7 * size_bytes) - 1)
-        yield int.from_bytes(data[offset:size_offset]), data[start : start + size]
-        offset = start + size
+def margins_in(track: Track) -> Margins:
+    """Those that `apply` has cut off, in pixels of its decoded frames."""
+    crop, (height, width) = (
+        track["container_crop"],
+        turn_shape((track["height"], track["width"]), track["orientation"]),
+    )
+    bottom, right = (
+        crop["decoded_height"] - crop["top"] - height,
+        crop["decoded_width"] - crop["left"] - width,
+    )
+    return Margins(crop["top"], bottom, crop["left"], right)
 
 
 def apply(track: Track, margins: Margins, source_shape: tuple[int, int]) -> None:
@@ -63,7 +64,7 @@ def apply(track: Track, margins: Margins, source_shape: tuple[int, int]) -> None
     left, right = (round(columns * width / source_shape[1]) for columns in (margins.left, margins.right))
     shape = (height - top - bottom, width - left - right)
     if min(shape) < 1:
-        raise MediaError("its container crops all of the picture away; leave out --container-crop")
+        raise MediaError("its container crops all of the picture away; pass --no-container-crop")
     track["container_crop"] = ContainerCrop(top=top, left=left, decoded_height=height, decoded_width=width)
     track["height"], track["width"] = turn_shape(shape, track["orientation"])
     if "source_size" in track:

@@ -43,10 +43,11 @@ class StreamSource:
     media: File | list[File]
     start: float | None = None
     end: float | None = None
-    raw: bool = False
+    raw: bool | None = False  # None leaves it to what the file holds
     fps: float | None = None
     listed_frames: int | None = None  # how many a dataset's metadata says that the span has
     frame_seconds: tuple[float, ...] | None = None  # of the frames that count, in an unpacked raw video
+    frame_places: tuple[int, ...] | None = None  # of the frames that count, if others are missing or left out
     is_array: bool = False  # its file is an .npy of frames
 
     @property

@@ -15,7 +15,7 @@ from av.video.frame import PictureType
 from lmdbvid.errors import MediaError
 from lmdbvid.media.clock import Clock
 from lmdbvid.media.container import missing_bytes, open_container
-from lmdbvid.media.pixels import orientation
+from lmdbvid.media.pixels import orientation, tone_map
 from lmdbvid.media.pixels.reference import to_rgb
 from lmdbvid.media.pixels.values import frame_palette, frame_values
 from lmdbvid.media.streams import choose_audio, choose_video, video_streams
@@ -25,7 +25,6 @@ from .container_crop import margins_of
 from .timeline import MAX_REORDER_FRAMES, NO_TIME, Ticks, Timeline, repaired_timeline
 from .tracks import describe_codec
 
-_HDR_TRANSFERS = (16, 18)  # FFmpeg's AVCOL_TRC_SMPTE2084 (PQ) and AVCOL_TRC_ARIB_STD_B67 (HLG)
 # What FFmpeg assumes of a stream that does not say.
 _DEFAULT_TIME_BASE = Fraction(1, 90000)
 _DEFAULT_FPS = Fraction(25)
@@ -98,6 +97,7 @@ class Playback:
         self.margins = margins_of(self._stream)
         self.orientation = 0
         self.deep = False
+        self.tone_map: tone_map.ToneMap | None = None
         self.pixel_format = ""
         self.raw: Raw | None = None  # if that was asked for
         self.damage: str | None = None
@@ -247,7 +247,8 @@ class Playback:
         matrix = frame.side_data.get("DISPLAYMATRIX")
         if matrix:
             self.orientation = orientation.from_matrix(bytes(matrix))
-        self.deep = frame.format.components[0].bits > 8 or frame.color_trc in _HDR_TRANSFERS
+        self.deep = frame.format.components[0].bits > 8 or frame.color_trc in tone_map.HDR_TRANSFERS
+        self.tone_map = None if self._is_raw else tone_map.of_frame(frame)
         self.pixel_format = frame.format.name
         if self._is_raw:
             values = frame_values(frame)

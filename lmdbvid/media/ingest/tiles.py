@@ -7,6 +7,7 @@ import numpy as np
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
+from lmdbvid.media.pixels.colors import as_shown
 from lmdbvid.media.pixels.painter import RGB24, Layout
 from lmdbvid.media.pixels.reference import reformat, resize, to_rgb
 from lmdbvid.media.pixels.values import Values, frame_values
@@ -55,7 +56,7 @@ class TileEncoder:
         if not self._shrinks:
             return frame
         if frame.format.has_palette:
-            return to_rgb(frame, self._shape)
+            return as_shown(frame, self._shape, None)
         ranges = {"src_color_range": frame.color_range, "dst_color_range": frame.color_range}
         return reformat(frame, self._shape, frame.format.name, **ranges)
 
@@ -85,14 +86,18 @@ class TileEncoder:
         )
 
     def _as_rgb(self, frame: Frame) -> Values:
-        bits = frame.format.components[0].bits if isinstance(frame, av.VideoFrame) else 8 * frame.itemsize
+        bits = bits_of(frame)
         if self._look is None and bits > 8:
             raise MediaError(f"the lossless codec cannot hold its kind of pixels; {_WAY_OUT}")
         if self._raw or bits > 8:
             raise MediaError(
                 f"frame {len(self._rows)} has another size or kind of pixels than the first; {_WAY_OUT}"
             )
-        return to_rgb(frame, self._shape)
+        return (
+            as_shown(frame, self._shape, None)
+            if isinstance(frame, av.VideoFrame)
+            else to_rgb(frame, self._shape)
+        )
 
     def finish(self, timeline: Timeline) -> Track:
         rows = self._rows.to_array()
@@ -114,6 +119,10 @@ def shape_of(frame: Frame) -> tuple[int, int]:
     if isinstance(frame, av.VideoFrame):
         return frame.height, frame.width
     return frame.shape[0], frame.shape[1]
+
+
+def bits_of(frame: Frame) -> int:
+    return frame.format.components[0].bits if isinstance(frame, av.VideoFrame) else 8 * frame.itemsize
 
 
 def _look_of(frame: Frame) -> tuple[object, ...]:

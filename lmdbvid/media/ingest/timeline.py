@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.media.track import ROUNDING_SECONDS, TrackReader
+from lmdbvid.media.track import TrackReader, tolerance_at
 
 NO_TIME = -(1 << 63)  # FFmpeg's AV_NOPTS_VALUE
 MAX_REORDER_FRAMES = 32  # a longer step back in time is a restarted clock
@@ -41,8 +41,18 @@ class Timeline(NamedTuple):
 
     @property
     def tolerance_seconds(self) -> float:
-        """How far a time may be from a frame's, and still mean it."""
-        return min(ROUNDING_SECONDS, 0.25 / self.fps)
+        return tolerance_at(self.fps)
+
+    def start_seconds(self, frame: int) -> float:
+        """This and `frames_at` are as in a TrackReader."""
+        return float(
+            (self.duration_ticks if frame == self.num_frames else int(self.frame_ticks[frame]))
+            * self.time_base
+        )
+
+    def frames_at(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+        ticks = (seconds + self.tolerance_seconds) / float(self.time_base)
+        return np.maximum(np.searchsorted(self.frame_ticks, ticks, "right") - 1, 0)
 
     def cut(self, frames: range) -> Timeline:
         """Of these frames alone. The last lasts until the next would have appeared."""

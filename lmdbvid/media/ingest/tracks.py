@@ -7,6 +7,7 @@ from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
 
 from lmdbvid.format.spool import Spool, store_array
+from lmdbvid.media.pixels.tone_map import ToneMap
 from lmdbvid.media.track import MARK_EVERY, Codec, Kind, Track
 
 from .timeline import Timeline
@@ -61,3 +62,8 @@ def new_track(
         origin="copied",
         damage=None,
     )
+
+
+def set_tone_map(track: Track, tone_map: ToneMap | None, spool: Spool) -> None:
+    if tone_map:
+        track["tone_map"] = spool.append(tone_map.stored)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from typing import Any, cast
 
@@ -16,17 +15,21 @@ from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
-from lmdbvid.media.decode.decoder import make_packet, open_decoder
+from lmdbvid.media.decode.decoder import open_decoder
+from lmdbvid.media.packet import make_packet
+from lmdbvid.media.pixels.colors import as_shown, has_alpha
 from lmdbvid.media.pixels.reference import reformat
+from lmdbvid.media.pixels.tone_map import ToneMap, of_frame
 from lmdbvid.media.tiles.planes import as_8_bit_rgb
 from lmdbvid.media.track import Track, add_note
 
-from .encoders import DEFAULT_CODEC, DEFAULT_CRF, CodecChoice, ffv1_setup, lossy_setup, new_encoder
+from .encoders import ffv1_setup, lossy_setup, new_encoder
 from .indexer import Indexer
+from .settings import Target
 from .thinning import describe_thinning
-from .tiles import Frame, TileEncoder, shape_of
-from .timeline import Timeline, keep_only, thin
-from .tracks import describe_codec
+from .tiles import Frame, TileEncoder, bits_of, shape_of
+from .timeline import Timeline
+from .tracks import describe_codec, set_tone_map
 
 # FFmpeg's AVColorSpace and AVColorRange.
 _MATRIX_RGB = 0
@@ -36,89 +39,21 @@ _MATRIX_BT601 = 6
 _RANGE_LIMITED = 1
 _RANGE_FULL = 2
 
+BITS_DROPPED = "pictures of more than 8 bits were stored with 8; --transcode --codec lossless keeps all bits"
 _FIELDS_BLENDED = (
     "a video turns interlaced after its start, and transcoding blended the colours of those frames' fields; "
     "pack it without --transcode to keep them"
 )
 
 
-@dataclass(frozen=True)
-class Transcode:
-    short_side: int | None = None
-    fps: float | None = None
-    crf: float = DEFAULT_CRF
-    codec: CodecChoice = DEFAULT_CODEC
-
-    @property
-    def is_lossless(self) -> bool:
-        return self.codec == "lossless"
-
-    def as_raw(self) -> Transcode:
-        """For a raw stream, which is lossless and never shrunk."""
-        return _RawTranscode(fps=self.fps, codec="lossless")
-
-    def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
-        """The frames to keep, and their timeline."""
-        return thin(timeline, self.fps or timeline.fps)
-
-    def for_one_item(self) -> Transcode:
-        return _ItemTranscode(**asdict(self))
-
-
-@dataclass(frozen=True)
-class _ItemTranscode(Transcode):
-    """Streams with equally many frames match by index, so all keep those that the first of them keeps."""
-
-    kept_by_length: dict[int, NDArray[np.int64]] = field(default_factory=dict, compare=False)
-
-    def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
-        own, thinned = super().thin(timeline)
-        kept = self.kept_by_length.setdefault(timeline.num_frames, own)
-        return (own, thinned) if np.array_equal(kept, own) else _keeping(kept, timeline)
-
-    def as_raw(self) -> Transcode:
-        return _RawTranscode(fps=self.fps, codec="lossless", kept_by_length=self.kept_by_length)
-
-
-@dataclass(frozen=True)
-class _RawTranscode(_ItemTranscode):
-    """It keeps the frames that a picture of its length keeps, and otherwise all."""
-
-    def thin(self, timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
-        kept = self.kept_by_length.get(timeline.num_frames)
-        return (np.arange(timeline.num_frames), timeline) if kept is None else _keeping(kept, timeline)
-
-
-LOSSLESS = Transcode(codec="lossless")
-
-
-def _keeping(kept: NDArray[np.int64], timeline: Timeline) -> tuple[NDArray[np.int64], Timeline]:
-    return kept, keep_only(timeline, kept, timeline.fps * len(kept) / timeline.num_frames)
-
-
-def shrink(shape: tuple[int, int], short_side: int | None, *, multiple: int = 1) -> tuple[int, int]:
-    """`shape` with its short side at most `short_side`, and a shrunk long side rounded to a `multiple`.
-
-    For 256, (720, 1280) scales to (256, 455.1). That gives 455, or 456 as a multiple of 2.
-    """
-    old_short, old_long = sorted(shape)
-    if short_side is None or old_short <= short_side:
-        return shape
-    if old_short == old_long:
-        return short_side, short_side
-    long_side = min(old_long, multiple * round(old_long * short_side / old_short / multiple))
-    height, width = shape
-    return (short_side, long_side) if height < width else (long_side, short_side)
-
-
-def encode_thinned(frames: Iterable[Frame], timeline: Timeline, spool: Spool, settings: Transcode) -> Track:
-    """Encode frames whose times are known beforehand, leaving out those beyond `settings.fps`."""
-    kept, thinned = settings.thin(timeline)
-    is_kept = np.zeros(timeline.num_frames, bool)
-    is_kept[kept] = True
-    kept_frames = itertools.compress(frames, is_kept[: kept[-1] + 1])
-    track = encode(kept_frames, Fraction(thinned.fps), lambda: thinned, spool, settings)
-    describe_thinning(track, timeline, kept)
+def encode_thinned(
+    frames: Iterable[Frame], whole: Timeline, spool: Spool, target: Target, tone_map: ToneMap | None = None
+) -> Track:
+    """Encode frames whose times are known beforehand, without those that --fps leaves out."""
+    kept, thinned = target.thin(whole)
+    kept_frames = itertools.compress(frames, np.isin(np.arange(kept[-1] + 1), kept))
+    track = encode(kept_frames, Fraction(thinned.fps), lambda: thinned, spool, target, tone_map)
+    describe_thinning(track, whole)
     return track
 
 
@@ -127,25 +62,48 @@ def encode(
     fps: Fraction,
     get_timeline: Callable[[], Timeline],
     spool: Spool,
-    settings: Transcode | None,
+    target: Target,
+    tone_map: ToneMap | None = None,
 ) -> Track:
-    """Encode as `settings` say, or as FFV1 if there are none. `get_timeline` is called at the end."""
+    """Encode as `target` says, or as FFV1 if it has no codec. `get_timeline` is called at the end.
+
+    A lossy codec stores what a viewer shows. The others leave tone mapping to readers. `tone_map` is that of
+    a stored track, whose frames may no longer say all that it depends on.
+    """
     encoder: _Encoder | TileEncoder | None = None
+    is_lossy = bool(target.codec) and not target.is_lossless
     for frame in frames:
         if encoder is None:
-            source_shape = shape_of(frame)
-            shape = shrink(source_shape, settings.short_side if settings else None, multiple=2)
-            if settings and settings.is_lossless:
-                encoder = TileEncoder(frame, shape, spool, raw=isinstance(settings, _RawTranscode))
-            else:
-                encoder = _Encoder(_as_video_frame(frame), shape, fps, spool, settings)
+            source_shape, has_more_bits = shape_of(frame), bits_of(frame) > 8
+            shape = target.shrunk(source_shape, multiple=2) if target.codec else source_shape
+            if tone_map is None and isinstance(frame, av.VideoFrame) and not target.raw:
+                tone_map = of_frame(frame)
+        if is_lossy:
+            frame = _as_shown(frame, shape, tone_map)
+        if encoder is None and target.is_lossless:
+            encoder = TileEncoder(frame, shape, spool, raw=target.raw)
+        elif encoder is None:
+            encoder = _Encoder(_as_video_frame(frame), shape, fps, spool, target if is_lossy else None)
         encoder.add(frame)
     assert encoder  # sources without frames have raised
     track = encoder.finish(get_timeline())
-    track["origin"] = "transcoded" if settings else "expanded"
+    track["origin"] = "transcoded" if target.codec else "expanded"
     if shape != source_shape:
         track["source_size"] = list(source_shape)
+    if has_more_bits and not target.is_lossless and not tone_map:
+        add_note(track, BITS_DROPPED)
+    if not is_lossy:
+        set_tone_map(track, tone_map, spool)
     return track
+
+
+def _as_shown(frame: Frame, shape: tuple[int, int], tone_map: ToneMap | None) -> Frame:
+    if isinstance(frame, av.VideoFrame):
+        return as_shown(frame, shape, tone_map) if tone_map or has_alpha(frame.format.name) else frame
+    if tone_map:  # a frame that the lossless codec had to store as RGB
+        frame = frame.copy()
+        tone_map(frame)
+    return frame
 
 
 def encode_as_ffv1(
@@ -167,7 +125,7 @@ def _as_video_frame(frame: Frame) -> av.VideoFrame:
     return (
         frame
         if isinstance(frame, av.VideoFrame)
-        else av.VideoFrame.from_ndarray(as_8_bit_rgb(frame), "rgb24")
+        else av.VideoFrame.from_ndarray(np.ascontiguousarray(as_8_bit_rgb(frame)), "rgb24")
     )
 
 
@@ -180,7 +138,7 @@ class _Encoder:
         shape: tuple[int, int],
         fps: Fraction,
         spool: Spool,
-        settings: Transcode | None,
+        settings: Target | None,
         pixel_format: str | None = None,
     ) -> None:
         self._as_rgb, self._shape = not (settings or pixel_format), shape
@@ -191,7 +149,7 @@ class _Encoder:
         self._shrinks = shape != shape_of(first)
 
         setup = ffv1_setup(pixel_format)
-        if settings:
+        if settings and settings.codec:
             has_fields = first.interlaced_frame and not self._shrinks  # shrinking blends them, as in reading
             setup = lossy_setup(settings.codec, settings.crf, self._shape, has_fields=has_fields)
         self._context = context = new_encoder(setup, self._shape, fps)
@@ -240,7 +198,7 @@ class _Encoder:
     def _convert(self, frame: av.VideoFrame) -> av.VideoFrame:
         pixel_format = str(self._context.pix_fmt)
         if self._as_rgb:  # by way of the very RGB that reading the source would give
-            return reformat(reformat(frame, self._shape, "rgb24"), self._shape, pixel_format)
+            return reformat(_as_video_frame(as_shown(frame, self._shape, None)), self._shape, pixel_format)
         if self._context.name == "ffv1":
             ranges = {"src_color_range": _range_of(frame), "dst_color_range": _range_of(frame)}
             return reformat(frame, self._shape, pixel_format, **ranges)

@@ -9,19 +9,17 @@ from typing import BinaryIO, NamedTuple
 from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
 from lmdbvid.media.pixels.orientation import TRANSPOSE, set_orientation
-from lmdbvid.media.track import Track, add_notes
+from lmdbvid.media.track import Track, add_notes, keeps_bits
 
 from .indexer import Indexer
 from .playback import Excerpt, Playback
-from .transcode import Transcode, encode, encode_thinned
+from .settings import Target
+from .tracks import set_tone_map
+from .transcode import encode, encode_thinned
 
 _OTHER_TRACKS = "further video tracks were left out"
 _JOINS = "the clock restarts or jumps, and what follows was moved up to what came before"
 _RESIZED = "the picture changes size, and frames of another size are scaled to that of the first"
-_LOOKS_LIKE_DEPTH = (
-    "a video is grey of more than 8 bits, as depth is, but was packed as a picture; "
-    "to keep its values, use --raw NAME or Stream(..., raw=True)"
-)
 
 
 class IngestedVideo(NamedTuple):
@@ -30,25 +28,18 @@ class IngestedVideo(NamedTuple):
 
 
 def ingest_video(
-    file: BinaryIO,
-    spool: Spool,
-    transcode: Transcode | None,
-    *,
-    keep_damaged: bool,
-    raw: bool = False,
-    excerpt: Excerpt | None = None,
-    is_to_cut: bool = False,
+    file: BinaryIO, spool: Spool, target: Target, *, excerpt: Excerpt | None = None, is_to_cut: bool = False
 ) -> IngestedVideo:
     """A track that `is_to_cut` has all its shortcuts proved, since its spans cannot go back to its start."""
     play = functools.partial(
-        Playback, file, keep_damaged=keep_damaged, tick=spool.tick, raw=raw, excerpt=excerpt
+        Playback, file, keep_damaged=target.keep_damaged, tick=spool.tick, raw=target.raw, excerpt=excerpt
     )
-    if transcode is None:
-        video = _copy(play, spool, is_to_cut=is_to_cut) or _encode(play, spool, None)
-    elif transcode.fps:
-        video = _encode_at_lower_rate(play, spool, transcode)
+    if target.codec is None:
+        video = _copy(play, spool, is_to_cut=is_to_cut) or _encode(play, spool, target)
+    elif target.thinning.fps:
+        video = _encode_at_lower_rate(play, spool, target)
     else:
-        video = _encode(play, spool, transcode)
+        video = _encode(play, spool, target)
     _describe_source(video.track, video.playback)
     add_notes(video.track, _notes_on(video.playback))
     return video
@@ -70,27 +61,28 @@ def _copy(play: Callable[[], Playback], spool: Spool, *, is_to_cut: bool) -> Ing
     if track is None:
         spool.size = size_before
         return None
+    set_tone_map(track, playback.tone_map, spool)
     return IngestedVideo(track, playback)
 
 
-def _encode(play: Callable[[], Playback], spool: Spool, transcode: Transcode | None) -> IngestedVideo:
+def _encode(play: Callable[[], Playback], spool: Spool, target: Target) -> IngestedVideo:
     with play() as playback:
-        if playback.codec.get("hashes_values") and not transcode:
+        if playback.codec.get("hashes_values") and not target.codec:
             raise MediaError(
                 "its packets do not decode without their container, as a raw stream's must; "
                 "convert it with ffmpeg -c:v ffv1"
             )
-        track = encode(playback.frames(), playback.declared_fps, playback.timeline, spool, transcode)
+        track = encode(playback.frames(), playback.declared_fps, playback.timeline, spool, target)
     return IngestedVideo(track, playback)
 
 
-def _encode_at_lower_rate(play: Callable[[], Playback], spool: Spool, transcode: Transcode) -> IngestedVideo:
+def _encode_at_lower_rate(play: Callable[[], Playback], spool: Spool, target: Target) -> IngestedVideo:
     """In two passes: frames are chosen by their times, which are final only after a whole decode."""
     with play() as first_pass:
         for _ in first_pass.frames():
             pass
     with play() as second_pass:
-        track = encode_thinned(second_pass.frames(), first_pass.timeline(), spool, transcode)
+        track = encode_thinned(second_pass.frames(), first_pass.timeline(), spool, target)
     return IngestedVideo(track, first_pass)
 
 
@@ -98,7 +90,6 @@ def _notes_on(playback: Playback) -> dict[str, int]:
     return {
         _OTHER_TRACKS: playback.num_other_streams,
         _JOINS: len(playback.clock.shifts("video")),
-        _LOOKS_LIKE_DEPTH: playback.pixel_format.startswith("gray") and playback.deep and not playback.raw,
         _RESIZED: playback.num_resized_frames,
     }
 
@@ -114,5 +105,5 @@ def _describe_source(track: Track, playback: Playback) -> None:
     if playback.raw:
         track["raw"] = playback.raw
     else:
-        track["deep"] = playback.deep
+        track["deep"] = playback.deep and keeps_bits(track)
     track["damage"] = playback.damage

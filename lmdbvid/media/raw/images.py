@@ -9,7 +9,7 @@ from PIL import Image, ImageFile, TiffImagePlugin
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Bytes
 from lmdbvid.media.decode import images
-from lmdbvid.media.decode.decoder import make_packet
+from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels import orientation
 from lmdbvid.media.pixels.values import Values, frame_values
 

@@ -13,7 +13,9 @@ from lmdbvid.media.pixels.orientation import Box
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.raw.deep import DeepConverter
 from lmdbvid.media.raw.nearest import NearestSampler
-from lmdbvid.media.track import Track
+from lmdbvid.media.track import TrackReader
+
+from .tone_maps import tone_map_of
 
 FILLED = -1  # in place of a frame of an output: its pixels are there already
 
@@ -39,14 +41,19 @@ class Writer(Protocol):
 
 
 def new_writer(
-    track: Track, spec: FrameSpec, dtype: DTypeLike, spec_is_for: tuple[int, int] | None = None
+    reader: TrackReader, spec: FrameSpec, dtype: DTypeLike, spec_is_for: tuple[int, int] | None = None
 ) -> Writer:
+    track = reader.track
     if "raw" in track:
         return NearestSampler(track, spec, spec_is_for)
-    return Converter(track, spec) if np.dtype(dtype).itemsize == 1 else DeepConverter(track, spec)
+    if np.dtype(dtype).itemsize > 1:
+        return DeepConverter(track, spec)
+    return Converter(track, spec, shows=reader.shows, tone_map=tone_map_of(reader) if reader.shows else None)
 
 
-def writers_of(track: Track, outputs: Sequence[Output], by_look: dict[Hashable, Writer]) -> list[Writer]:
+def writers_of(
+    reader: TrackReader, outputs: Sequence[Output], by_look: dict[Hashable, Writer]
+) -> list[Writer]:
     """One for each output, and the same one for those of one look. `by_look` is left with just these."""
     earlier, writers = by_look.copy(), []
     by_look.clear()
@@ -55,7 +62,7 @@ def writers_of(track: Track, outputs: Sequence[Output], by_look: dict[Hashable, 
         writer = by_look[look] = (
             by_look.get(look)
             or earlier.get(look)
-            or new_writer(track, output.spec, output.pixels.dtype, output.spec_is_for)
+            or new_writer(reader, output.spec, output.pixels.dtype, output.spec_is_for)
         )
         writers.append(writer)
     return writers

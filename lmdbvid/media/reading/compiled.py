@@ -84,11 +84,11 @@ def _pages(
 
 def painters_for(codec: Codec, writers: Sequence[Writer]) -> list[core.native.Painter] | None:
     """None unless the core can be expected to decode and paint all of it."""
-    layout, painters = layout_of(codec["pixel_format"]), []
-    if not (layout and loop_works()) or codec["side_data"] or codec["color"][0] not in MATRICES:
+    if not loop_works() or codec["side_data"] or codec["color"][0] not in MATRICES:
         return None
+    painters = []
     for writer in writers:
-        painter = writer.whole_painter(layout) if isinstance(writer, Converter) else None
+        painter = writer.whole_painter(codec["pixel_format"]) if isinstance(writer, Converter) else None
         if painter is None:
             return None
         painters.append(painter)

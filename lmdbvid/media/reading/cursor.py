@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from lmdbvid.media.decode.plain import PlainDecoder, decode_frames
 from lmdbvid.media.decode.plan import Plan, Sweep, expected_frames, group_by_entry
-from lmdbvid.media.pixels.convert import Picture
+from lmdbvid.media.pixels.colors import Recolor
+from lmdbvid.media.pixels.convert import Converter, Picture
 from lmdbvid.media.track import Codec, TrackReader
 
 from . import compiled
@@ -167,8 +168,18 @@ class Cursor:
         if painters := compiled.painters_for(codec, writers):
             if not (isinstance(decoder, compiled.CompiledDecoder) and decoder.codec == codec):
                 self.decoder = decoder = compiled.CompiledDecoder(codec)
-            return decoder.read(reader, outputs, painters, sweep)
+            is_painted = decoder.read(reader, outputs, painters, sweep)
+            for output, writer in zip(outputs, writers, strict=True):
+                if is_painted and isinstance(writer, Converter) and writer.tone_map:
+                    _map_tones(output, writer.tone_map)
+            return is_painted
         if not (isinstance(decoder, PlainSweeper) and decoder.codec == codec):
             self.decoder = decoder = PlainSweeper(codec)
         decoder.read(reader, Canvas(outputs, writers), sweep)
         return True
+
+
+def _map_tones(output: Output, tone_map: Recolor) -> None:
+    for frame, pixels in zip(output.frames, output.pixels, strict=True):
+        if frame != FILLED:
+            tone_map(pixels)

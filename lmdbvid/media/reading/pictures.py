@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from lmdbvid.compat import batched
 from lmdbvid.format.blob import Bytes
@@ -28,6 +29,7 @@ def decode_pictures(
     Only as much is decoded as `uses` need, and without any, all. Except for video, they must have one dtype.
     """
     reader, track = plan.reader, plan.reader.track
+    shows = any(isinstance(use, Converter) and use.shows for use in uses)
     if track["kind"] == "video":
         yield from decode_frames(plan, decoder or PlainDecoder(track["codec"]))
     elif track["kind"] == "tiles":
@@ -41,7 +43,7 @@ def decode_pictures(
             )
     else:
         for run in plan.runs():
-            shown = images.animation(next(reader.blob.read(run.extents)), max(run.wanted) + 1)
+            shown = images.animation(next(reader.blob.read(run.extents)), max(run.wanted) + 1, shows=shows)
             yield from ((frame, pixels) for frame, (pixels, _) in enumerate(shown) if frame in run.wanted)
 
 
@@ -50,11 +52,13 @@ def _decode_file(track: Track, file: Bytes, index: Bytes, uses: Sequence[Writer]
     if "raw" in track:
         return raw_images.decode(file)
     if not converters:
-        return deep.decode_image(file) if uses else images.decode(file)
+        return deep.decode_image(file)
     if part := jpeg.decode_part(file, index, converters):
         return part
     shape = converters[0].stored_shape
-    return images.decode_box(file, box_around([use.stored_box for use in uses], 0, shape), shape)
+    return images.decode_box(
+        file, box_around([use.stored_box for use in uses], 0, shape), shape, shows=converters[0].shows
+    )
 
 
 def iter_pictures(
@@ -75,6 +79,11 @@ def iter_pictures(
             picture = early.pop(frame)
             for _ in repeats:
                 yield frame, picture
+
+
+def frames_of(reader: TrackReader, frames: Iterable[int]) -> Iterator[Any]:
+    """As they were packed: video frames, or arrays."""
+    return (picture for _, picture in iter_pictures(reader, frames))
 
 
 def _stretches(reader: TrackReader, frames: Iterable[int]) -> Iterator[list[int]]:

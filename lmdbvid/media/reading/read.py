@@ -26,12 +26,12 @@ def decode_into(reader: TrackReader, outputs: Sequence[Output]) -> None:
     if not frames:
         return
     if track["kind"] == "tiles" or (reader.num_frames == 1 and track["kind"] != "video"):  # nothing to keep
-        _paint_one_by_one(reader, outputs, writers_of(track, outputs, {}))
+        _paint_one_by_one(reader, outputs, writers_of(reader, outputs, {}))
         return
     parked = parking.of_this_thread()
     cursor = parked.take(reader)  # and if anything is raised, it is not parked again
     cursor.move_to(reader, frames[0])
-    writers = writers_of(track, outputs, cursor.writers)
+    writers = writers_of(reader, outputs, cursor.writers)
     grid = parked.sweep_grid(cursor, frames, reader.num_frames)
     rest = [cursor.fill_kept(output) for output in outputs] if cursor.in_sweep else outputs
     if track["kind"] != "video":
@@ -67,7 +67,7 @@ def iter_pixels(
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Yield (index, a new array) for each of `frames` in turn."""
     track = reader.track
-    writer, channels = new_writer(track, spec, dtype), track["raw"]["channels"] if "raw" in track else 3
+    writer, channels = new_writer(reader, spec, dtype), track["raw"]["channels"] if "raw" in track else 3
     for frame, picture in iter_pictures(reader, frames, [writer]):
         pixels = np.empty((*spec.shape, channels), dtype)
         writer.write(picture, pixels)

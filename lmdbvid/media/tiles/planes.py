@@ -8,7 +8,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from lmdbvid.media.decode.decoder import make_packet
+from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels.painter import Layout, Model, layout_of
 from lmdbvid.media.pixels.reference import reformat
 from lmdbvid.media.pixels.values import Values, plane_samples

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import re
@@ -12,14 +13,16 @@ from typing import Any, NamedTuple
 
 from lmdbvid.errors import InputError
 from lmdbvid.io import paths
+from lmdbvid.scratch import DiskDict
 
-from .tables import open_parquet
+from .tables import read_records
 
-VERSIONS = ("v2.1", "v3.0")
+VERSIONS = ("v2.0", "v2.1", "v3.0")
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")  # as in "chunk-{chunk_index:03d}"
 _BOOKKEEPING = ("stats/", "videos/", "data/", "meta/", "dataset_")  # prefixes of an episode's columns
-_EPISODES_PER_BATCH = 1024
+_TEXT_COLUMNS = ("task", "subtask", "__index_level_0__")  # the last is pandas's unnamed index
+_OWN_FILES = re.compile(r"meta/(episodes|episodes_stats|tasks|subtasks)\.\w+")
 
 
 class VideoSpan(NamedTuple):
@@ -42,7 +45,7 @@ class Meta:
         self.version = info["codebase_version"]
         if self.version not in VERSIONS:
             raise InputError(
-                f"{folder} is LeRobot {self.version}, and `import` reads {' and '.join(VERSIONS)}. "
+                f"{folder} is LeRobot {self.version}, and `import` reads {', '.join(VERSIONS)}. "
                 "Convert it with LeRobot's own scripts."
             )
         if info.get("storage_format") not in (None, "parquet", "lerobot"):
@@ -57,44 +60,82 @@ class Meta:
             self.splits = dict(info.get("splits") or {})
             features = info["features"].items()
             self.cameras = {name: about for name, about in features if about["dtype"] in ("video", "image")}
+        self.shares_files = self.version == "v3.0"  # among its episodes
         self._video_names = [name for name, about in self.cameras.items() if about["dtype"] == "video"]
 
     def episodes(self) -> Iterator[Episode]:
-        if self.version == "v2.1":
-            with self._reading("episodes.jsonl"):
-                yield from map(self._episode_in_own_files, self._json_lines("episodes.jsonl"))
-            return
-        if not self._episode_files:
-            raise InputError(f"{self.folder} has no Parquet files in meta/episodes. Fetch it again.")
+        make = self._episode_in_shared_files if self.shares_files else self._episode_in_own_files
         for path in self._episode_files:
-            with self._reading(os.path.relpath(path, self.path_of("meta"))), open_parquet(path) as file:
-                columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
-                for batch in file.iter_batches(_EPISODES_PER_BATCH, columns=columns):
-                    yield from map(self._episode_in_shared_files, batch.to_pylist())
+            with self._reading(os.path.relpath(path, self.path_of("meta"))):
+                yield from map(make, read_records(path, without="stats/"))
+
+    def stats(self) -> dict[str, Any] | None:
+        """Of the whole dataset, by feature."""
+        if not paths.is_file(path := self.path_of("meta/stats.json")):
+            return None
+        with self._reading("stats.json"), paths.open_binary(path) as file:
+            return dict(json.load(file))
+
+    def episode_stats(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        own_file = self.path_of("meta/episodes_stats.jsonl")
+        for path in self._episode_files if self.shares_files else filter(paths.is_file, [own_file]):
+            with self._reading(os.path.relpath(path, self.path_of("meta"))):
+                for row in read_records(path):
+                    stats = row.get("stats") or {}
+                    for column in (column for column in row if column.startswith("stats/")):
+                        feature, _, statistic = column.removeprefix("stats/").rpartition("/")
+                        stats.setdefault(feature, {})[statistic] = row[column]
+                    yield int(row["episode_index"]), stats
+
+    def further_tables(self) -> dict[str, DiskDict[list[dict[str, Any]]]]:
+        """What other tools have added at the top or in meta/, such as scores: by name, the rows of each episode."""
+        tables = {}
+        for folder in filter(lambda folder: paths.can_be_listed(self.path_of(folder)), ("", "meta/")):
+            for name in sorted(folder + entry.name for entry in paths.entries(self.path_of(folder))):
+                if name.endswith((".parquet", ".jsonl")) and not _OWN_FILES.fullmatch(name):
+                    table = tables[os.path.splitext(os.path.basename(name))[0]] = DiskDict[
+                        list[dict[str, Any]]
+                    ]()
+                    with self._reading(os.path.relpath(name, "meta")):
+                        records = read_records(self.path_of(name))
+                        for number, rows in itertools.groupby(
+                            records, lambda row: str(row.get("episode_index"))
+                        ):
+                            table[number] = [*(table.get(number) or []), *rows]
+        return tables
 
     @functools.cached_property
     def _episode_files(self) -> list[str]:
-        folder = self.path_of("meta/episodes")
+        if not self.shares_files:
+            return [self.path_of("meta/episodes.jsonl")]
+        if files := self.parquet_files("meta/episodes"):
+            return files
+        raise InputError(f"{self.folder} has no Parquet files in meta/episodes. Fetch it again.")
+
+    def parquet_files(self, below: str) -> list[str]:
+        folder = self.path_of(below)
         if paths.can_be_listed(folder) and not paths.is_folder(folder):
             return []
         return sorted(path for path in paths.files_below(folder) if path.endswith(".parquet"))
 
-    def tasks(self) -> dict[int, str]:
-        """By `task_index`."""
-        if self.version == "v2.1":
-            with self._reading("tasks.jsonl"):
-                return {row["task_index"]: row["task"] for row in self._json_lines("tasks.jsonl")}
-        with self._reading("tasks.parquet"), open_parquet(self.path_of("meta/tasks.parquet")) as file:
-            columns = file.read().to_pydict()
-            texts = columns["task" if "task" in columns else "__index_level_0__"]  # pandas's unnamed index
-            return dict(zip(columns["task_index"], texts, strict=True))
+    def texts(self, kind: str) -> dict[int, str]:
+        """Of each "task" or "subtask", by its index. Few datasets have subtasks."""
+        name = f"{kind}s.parquet" if self.shares_files else f"{kind}s.jsonl"
+        if kind != "task" and not paths.is_file(self.path_of(f"meta/{name}")):
+            return {}
+        with self._reading(name):
+            rows = read_records(self.path_of(f"meta/{name}"))
+            return {
+                row[f"{kind}_index"]: row[next((one for one in _TEXT_COLUMNS if one in row), kind)]
+                for row in rows
+            }
 
     def path_of(self, relative: str) -> str:
         """Links are not followed for the check, since Hugging Face's cache is made of them."""
         plain = os.path.normpath(relative)
         if os.path.isabs(plain) or plain.split(os.sep)[0] == os.pardir:
             raise InputError(f"{self.folder} names {relative!r}, which lies outside it. Correct that path.")
-        return paths.join(self.folder, plain)
+        return paths.join(self.folder, plain) if relative else self.folder
 
     def _episode_in_own_files(self, row: dict[str, Any]) -> Episode:
         number = int(row["episode_index"])
@@ -124,10 +165,6 @@ class Meta:
         return self.path_of(
             _PLACEHOLDER.sub(lambda match: format(values[match[1]], match[2] or ""), self._info[template])
         )
-
-    def _json_lines(self, name: str) -> Iterator[dict[str, Any]]:
-        with paths.open_binary(self.path_of(f"meta/{name}")) as file:
-            yield from (json.loads(line) for line in file if line.strip())
 
     @contextlib.contextmanager
     def _reading(self, name: str) -> Iterator[None]:

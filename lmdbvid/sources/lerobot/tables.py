@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmdbvid.format.paging import runs_of
-from lmdbvid.io import paths
-
-_ROWS_PER_BATCH = 128  # a row may hold pictures
-_BUFFER_BYTES = 1 << 20  # without which a whole row group is read at once
+from lmdbvid.io import parquet, paths
 
 
 def arrow() -> Any:
@@ -24,10 +23,16 @@ def arrow() -> Any:
     return pyarrow
 
 
-@contextlib.contextmanager
-def open_parquet(path: str) -> Iterator[Any]:
+def read_records(path: str, without: str | tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:
+    """Of JSON Lines, or of Parquet `without` the columns that begin so."""
     with paths.open_binary(path) as file:
-        yield arrow().parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        if path.endswith(".parquet"):
+            opened = parquet.open_parquet(file)
+            yield from parquet.records(
+                opened, [name for name in opened.schema_arrow.names if not name.startswith(without)]
+            )
+        else:
+            yield from (json.loads(line) for line in file if line.strip())
 
 
 class DataFile:
@@ -36,10 +41,9 @@ class DataFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._stack = contextlib.ExitStack()
-        self._file = file = self._stack.enter_context(open_parquet(path))
+        self._file = file = parquet.open_parquet(self._stack.enter_context(paths.open_binary(path)))
         group_rows = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
         self._group_starts = np.cumsum([0, *group_rows])
-        self._rows_by_episode: dict[int, list[range]] | None = None
         self._batches: Iterator[Any] = iter(())
         self._batch: Any = None
         self._batch_rows = range(0)
@@ -48,16 +52,16 @@ class DataFile:
         self._stack.close()
 
     def whole(self) -> Any:
-        return self._file.read(use_threads=False)
+        return arrow().Table.from_batches(parquet.batches(self._file), self._file.schema_arrow)
 
     def episode(self, number: int) -> Any:
         """Its rows, as an Arrow table."""
-        if self._rows_by_episode is None:
-            self._rows_by_episode = self._find_episodes()
-        batches = [batch for rows in self._rows_by_episode.get(number, []) for batch in self._read(rows)]
+        batches = [batch for rows in self.episodes.get(number, []) for batch in self._read(rows)]
         return arrow().Table.from_batches(batches, self._file.schema_arrow)
 
-    def _find_episodes(self) -> dict[int, list[range]]:
+    @functools.cached_property
+    def episodes(self) -> dict[int, list[range]]:
+        """The rows of each."""
         found: dict[int, list[range]] = defaultdict(list)
         first_row = 0
         for batch in self._file.iter_batches(columns=["episode_index"], use_threads=False):
@@ -75,7 +79,7 @@ class DataFile:
         is_on_the_way = self._batch_rows.start <= rows.start and group_start <= self._batch_rows.stop
         if self._batch is None or not is_on_the_way:
             groups = range(group, self._file.num_row_groups)
-            self._batches = self._file.iter_batches(_ROWS_PER_BATCH, groups, use_threads=False)
+            self._batches = parquet.batches(self._file, groups)
             self._batch_rows = range(group_start, group_start)
         row = rows.start
         while row < rows.stop:

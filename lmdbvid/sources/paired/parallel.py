@@ -10,13 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lmdbvid.errors import InputError
-from lmdbvid.lists.match import SIDECAR_SUFFIXES
+from lmdbvid.media.ingest.arrange import holds_values
 from lmdbvid.scratch import temporary_database
-from lmdbvid.sources.folder import FolderSource, is_image, natural_key, why_not_one_video
-from lmdbvid.sources.item import Item, Skipped
+from lmdbvid.sources.folder import FolderSource, Found, may_be_media
+from lmdbvid.sources.frame_names import is_image, natural_key, numbers_of, why_not_one_video
+from lmdbvid.sources.item import Skipped
 
-_SCALED = "files were paired although their names differ by a scale, as 0001x4.png and 0001.png do"
-_IN_ORDER = "two folders of frames share no names but are equally long, and were paired in order"
 _HELD = "frames have no file in --stream {0}, and repeat the one before; the array `{0}_is_held` marks them"
 
 
@@ -29,7 +28,7 @@ class ParallelFolder:
     def __init__(self, stream: str, root: str, *, raw: bool, exclude: Sequence[str]) -> None:
         self.stream, self._raw = stream, raw
         self._folder = FolderSource(root, exclude=exclude)
-        self._index = NameIndex(entry.key for entry in self._folder if isinstance(entry, Item))
+        self._index = NameIndex(found.item.key for found in self._folder.walk() if isinstance(found, Found))
 
     def partner(self, name: str, frames: list[str] | None, notes: Counter[str]) -> Partner:
         """For the item of this name, which may be a folder of `frames`. Raises an InputError if none."""
@@ -39,9 +38,13 @@ class ParallelFolder:
         if not files and not images:
             found = self._index.with_scale(name) or self._index.named(without_scale(name))
             files = [key for key in found if may_be_media(key)]
-            notes[_SCALED] += len(files) == 1
         self._index.use(files)  # if they are ambiguous, the item's own reason names them
         candidates = [*files, f"{name}/"] if images else files
+        if not candidates and (others := [*self._index.named(name), *self._index.in_folder(name)]):
+            raise InputError(
+                f"--stream {self.stream} has {others[0]}, which is no image or video. Load such files in "
+                "Python, and pass their values as an array: Stream(array, raw=True)"
+            )
         if not candidates:
             raise InputError(f"--stream {self.stream} has nothing of its name in {self._folder.location}")
         if len(candidates) > 1:
@@ -61,18 +64,16 @@ class ParallelFolder:
 
     def _pair_frames(self, frames: list[str], images: list[str], notes: Counter[str]) -> Partner:
         """With masks 0.png and 2.png, frames 0 to 3 get 0.png, 0.png, 2.png and 2.png."""
-        own = self._own_images(frames, images, notes)
+        own = self._own_images(frames, images) or _by_number(frames, images)
         if not own:
-            if len(images) != len(frames):
-                raise InputError(
-                    f"its {len(frames):,} frames share no name with the {len(images):,} in --stream "
-                    f"{self.stream}, such as {images[0]}; name them alike"
-                )
-            notes[_IN_ORDER] += 1
-            own = dict(enumerate(images))
+            raise InputError(
+                f"its {len(frames):,} frames share neither names nor numbers with the {len(images):,} in "
+                f"--stream {self.stream}, such as {images[0]}; name them alike"
+            )
         self._index.use(own.values())
         is_held = [number not in own for number in range(len(frames))]
-        if any(is_held) and not self._raw and not _is_slower_rate(list(own), len(frames)):
+        is_raw = self._raw or holds_values(self._folder.path_of(images[0]))
+        if any(is_held) and not is_raw and not _is_slower_rate(list(own), len(frames)):
             raise InputError(
                 f"--stream {self.stream} lacks its frame {os.path.basename(frames[is_held.index(True)])}; "
                 f"if those are masks for only some frames, pass --raw {self.stream}"
@@ -82,9 +83,9 @@ class ParallelFolder:
         for number in range(len(frames)):
             latest = own.get(number, latest)
             files.append(self._folder.path_of(latest))
-        return Partner(files, is_held if self._raw or any(is_held) else None)
+        return Partner(files, is_held if is_raw or any(is_held) else None)
 
-    def _own_images(self, frames: list[str], images: list[str], notes: Counter[str]) -> dict[int, str]:
+    def _own_images(self, frames: list[str], images: list[str]) -> dict[int, str]:
         """By the numbers of the frames that have one."""
         named, with_scale = defaultdict(list), defaultdict(list)
         for key in images:
@@ -99,7 +100,6 @@ class ParallelFolder:
                 raise self._ambiguous(found)
             if found:
                 own[number] = found[0]
-                notes[_SCALED] += name not in named
         return own
 
     def _ambiguous(self, keys: list[str]) -> InputError:
@@ -109,6 +109,15 @@ class ParallelFolder:
         """Once every item has asked for its partner."""
         for key in self._index.unused():
             yield Skipped(f"{key} (--stream {self.stream})", "no item or frame was paired with it")
+
+
+def _by_number(frames: list[str], images: list[str]) -> dict[int, str]:
+    """As img_007.jpg goes with mask_7.png. Empty unless every image has the number of a frame."""
+    places = {number: place for place, number in enumerate(numbers_of(frames) or [])}
+    numbers = numbers_of(images) or []
+    if len(places) < len(frames) or len(set(numbers)) < len(images) or not places.keys() >= set(numbers):
+        return {}
+    return {places[number]: image for number, image in zip(numbers, images, strict=True)}
 
 
 def _is_slower_rate(numbers: list[int], num_frames: int) -> bool:
@@ -127,10 +136,6 @@ def name_of(key: str) -> str:
 
 def without_scale(name: str) -> str:
     return _SCALE.sub("", name)
-
-
-def may_be_media(key: str) -> bool:
-    return not key.lower().endswith(SIDECAR_SUFFIXES)
 
 
 class NameIndex:

@@ -13,7 +13,8 @@ from typing import BinaryIO, NamedTuple
 from lmdbvid.errors import InputError, MediaError
 from lmdbvid.io import paths
 from lmdbvid.media.ingest.files import open_file
-from lmdbvid.sources.folder import SHARD_SUFFIXES, natural_key
+from lmdbvid.sources.folder import SHARD_SUFFIXES
+from lmdbvid.sources.frame_names import natural_key
 from lmdbvid.sources.item import Skipped
 
 MAX_PATTERN_NAMES = 1_000_000

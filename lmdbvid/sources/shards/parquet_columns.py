@@ -3,39 +3,53 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from lmdbvid.errors import InputError
-
-from .sample import KIND_BY_SUFFIX, MediumKind
+from lmdbvid.media.suffixes import KIND_BY_SUFFIX, MediumKind
 
 _KIND_BY_WORD = {"image": MediumKind.IMAGE, "video": MediumKind.VIDEO, "audio": MediumKind.SOUND}
 _LABEL_NAMES = ("label", "labels", "cls")
 
 
+Place = tuple[str, ...]  # a column's name, and those of the fields on the way down through its structs
+
+
 class Columns(NamedTuple):
-    media: dict[str, MediumKind]
+    media: dict[Place, MediumKind]
     label: str | None
     class_names: list[str]  # by the numbers in that column; empty unless the schema has them
     label_is_text: bool
+    other_classes: dict[str, list[str]]  # the names that the schema has for the numbers in further columns
 
 
 def columns_of(schema: pa.Schema, label_column: str | None) -> Columns:
     """`label_column` is the user's choice, which may be "none"."""
     features = _features(schema)
-    media = {}
-    for field in schema:
-        kind = _media_kind(field.name, _element_type(field.type), features.get(field.name, {}))
-        if kind is not None:
-            media[field.name] = kind
+    media = dict(_media_among(schema, features))
     label = _label_column(schema, features, label_column) if media else None
+    classes = {
+        column: [str(name) for name in feature["names"]]
+        for column, feature in features.items()
+        if column in schema.names and isinstance(feature.get("names"), list)
+    }
     if label is None:
-        return Columns(media, None, [], False)
-    names = features.get(label, {}).get("names")
-    class_names = [str(name) for name in names] if isinstance(names, list) else []
-    return Columns(media, label, class_names, _is_text(_element_type(schema.field(label).type)))
+        return Columns(media, None, [], False, classes)
+    return Columns(
+        media, label, classes.pop(label, []), _is_text(_element_type(schema.field(label).type)), classes
+    )
+
+
+def _media_among(fields: Iterable[pa.Field], features: dict[str, Any]) -> Iterator[tuple[Place, MediumKind]]:
+    for field in fields:
+        element, feature = _element_type(field.type), _element_feature(features.get(field.name) or {})
+        if (kind := _media_kind(field.name, element, feature)) is not None:
+            yield (field.name,), kind
+        elif pa.types.is_struct(element) and "_type" not in feature:
+            yield from (((field.name, *place), inner) for place, inner in _media_among(element, feature))
 
 
 def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
@@ -50,7 +64,7 @@ def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
 def _element_feature(feature: Any) -> dict[str, Any]:
     if isinstance(feature, list):
         feature = feature[0]
-    elif feature.get("_type") in ("List", "LargeList", "Sequence"):
+    elif isinstance(feature, dict) and feature.get("_type") in ("List", "LargeList", "Sequence"):
         feature = feature["feature"]
     return feature if isinstance(feature, dict) else {}
 

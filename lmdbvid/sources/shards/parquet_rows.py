@@ -12,17 +12,15 @@ import pyarrow.parquet as pq
 
 from lmdbvid.errors import InputError, MediaError
 from lmdbvid.io import paths
+from lmdbvid.io.parquet import batches, open_parquet
 from lmdbvid.media.ingest.files import File
+from lmdbvid.media.suffixes import MediumKind
 from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped
 from lmdbvid.sources.layout import ImportRequest
 
 from .files import ShardFile, open_shard, root_of
-from .parquet_columns import Columns, columns_of
-from .sample import Medium, MediumKind, Sample
-
-_BATCH_BYTES = 4 << 20
-_MAX_BATCH_ROWS = 256
-_READ_BYTES = 1 << 20  # at a time, instead of a row group's whole column
+from .parquet_columns import Columns, Place, columns_of
+from .sample import Medium, Sample
 
 
 @contextlib.contextmanager
@@ -38,7 +36,7 @@ def _explaining_damage() -> Iterator[None]:
 @contextlib.contextmanager
 def _opened(shard: ShardFile) -> Iterator[pq.ParquetFile]:
     with open_shard(shard) as file, _explaining_damage():
-        yield pq.ParquetFile(file, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
+        yield open_parquet(file)
 
 
 def read_columns(shard: ShardFile, label_column: str | None) -> Columns:
@@ -53,7 +51,11 @@ def read_label_texts(shard: ShardFile, column: str) -> set[str]:
     with contextlib.suppress(MediaError), _opened(shard) as parquet:
         for group in range(parquet.num_row_groups if column in parquet.schema_arrow.names else 0):
             with contextlib.suppress(MediaError), _explaining_damage():
-                cells = parquet.read_row_group(group, [column], use_threads=False)[column].to_pylist()
+                cells = (
+                    cell
+                    for batch in batches(parquet, [group], [column])
+                    for cell in batch[column].to_pylist()
+                )
                 texts.update(text for cell in cells for text in _as_list(cell) if isinstance(text, str))
     return texts - {""}
 
@@ -78,10 +80,8 @@ def read_parquet(shard: ShardFile, *, request: ImportRequest, classes: list[str]
 
 
 def _rows_of_group(parquet: pq.ParquetFile, group: int) -> Iterator[dict[str, Any]]:
-    about = parquet.metadata.row_group(group)
-    batch_rows = min(_MAX_BATCH_ROWS, 1 + about.num_rows * _BATCH_BYTES // max(1, about.total_byte_size))
     with _explaining_damage():
-        for batch in parquet.iter_batches(batch_rows, row_groups=[group], use_threads=False):
+        for batch in batches(parquet, [group]):
             columns = {name: _cells(column) for name, column in zip(batch.schema.names, batch, strict=True)}
             for cells in zip(*columns.values(), strict=True):
                 yield dict(zip(columns, cells, strict=True))
@@ -98,6 +98,21 @@ def _as_list(cell: Any) -> list[Any]:
     if cell is None:
         return []
     return cell if isinstance(cell, list) else [cell]
+
+
+def _take(value: Any, place: Place) -> Any:
+    """Remove what lies at this place in a row. Through a list, that gives a list."""
+    if isinstance(value, list):
+        return [element for entry in value for element in _as_list(_take(entry, place))]
+    if value is None:
+        return None
+    return value.pop(place[0]) if len(place) == 1 else _take(value[place[0]], place[1:])
+
+
+def _names_of(cell: Any, names: list[str]) -> Any:
+    if isinstance(cell, list):
+        return [_names_of(number, names) for number in cell]
+    return names[cell] if isinstance(cell, int) and 0 <= cell < len(names) else ""
 
 
 class _Rows:
@@ -117,21 +132,24 @@ class _Rows:
     def item(self, number: int, cells: dict[str, Any]) -> Item | Skipped:
         sample = Sample(f"{self._shard.name}/{number}", fields=cells)
         try:
-            for column, kind in self._columns.media.items():
-                self._add_media(sample, column, kind, cells.pop(column))
+            for place, kind in self._columns.media.items():
+                self._add_media(sample, place, kind, _take(cells, place))
             if not sample.media:
-                raise MediaError(f"its {' and '.join(self._columns.media)} is empty")
+                raise MediaError(f"its {' and '.join(map('.'.join, self._columns.media))} is empty")
+            for column, names in self._columns.other_classes.items():
+                cells.setdefault(f"{column}_name", _names_of(cells[column], names))
             if label_column := self._columns.label:
                 sample.label = self._label(sample, label_column)
         except MediaError as error:
             return Skipped(sample.key, str(error))
         return sample.to_item(self._request)
 
-    def _add_media(self, sample: Sample, column: str, kind: MediumKind, cell: Any) -> None:
-        """A list of images is the frames of one stream. Of a list of videos, each is a stream."""
+    def _add_media(self, sample: Sample, place: Place, kind: MediumKind, cell: Any) -> None:
+        """A column's list of images is the frames of one stream. Of any other list, each is a stream."""
+        column = ".".join(place)
         files = [self._file(column, element) for element in _as_list(cell)]
         name = MAIN_STREAM if self._has_one_picture and kind is not MediumKind.SOUND else column
-        if kind is MediumKind.IMAGE and len(files) > 1:
+        if kind is MediumKind.IMAGE and len(files) > 1 and len(place) == 1:
             sample.media.append(Medium(MediumKind.VIDEO, files, name, (column,)))
         else:
             for index, file in enumerate(files):

@@ -3,34 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 from collections import Counter
 from typing import Any, NamedTuple
 
 from lmdbvid.errors import InputError
 from lmdbvid.lists.fields import storable
 from lmdbvid.media.ingest.files import File
-from lmdbvid.sources.folder import IMAGE_SUFFIXES
+from lmdbvid.media.suffixes import MediumKind
 from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped, Stream, check_item
 from lmdbvid.sources.layout import ImportRequest
-
-
-class MediumKind(enum.IntEnum):
-    """In the order of an item's streams. Sound comes first, so that it is taken instead of a video's own."""
-
-    SOUND = 0
-    VIDEO = 1
-    IMAGE = 2
-
-
-_SUFFIXES = {
-    MediumKind.SOUND: "aac ac3 aif aiff flac m4a mka mp3 oga ogg opus wav wma",
-    MediumKind.VIDEO: (
-        "3gp avi flv h264 h265 hevc m2ts m4v mjpeg mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv y4m"
-    ),
-    MediumKind.IMAGE: " ".join(suffix[1:] for suffix in IMAGE_SUFFIXES) + " gif heic heif jfif jp2 jxl pbm",
-}
-KIND_BY_SUFFIX = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
 
 class Medium(NamedTuple):
@@ -73,4 +54,6 @@ class Sample:
             if not any(name in (medium.name, *medium.other_names) for medium in pictures):
                 self.notes[f"--raw names {name!r}, but there is no such stream"] += 1
         streams = {f"{medium.name} (sound)": Stream(medium.files) for medium in sounds[:1]}
-        return streams | {medium.name: Stream(medium.files, raw=is_raw(medium)) for medium in pictures}
+        for number, medium in enumerate(pictures):  # any but the first may be raw without being told
+            streams[medium.name] = Stream(medium.files, raw=is_raw(medium) or (None if number else False))
+        return streams

@@ -6,6 +6,7 @@ import contextlib
 import gzip
 import io
 import tarfile
+import types
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple, Self, cast
@@ -104,11 +105,20 @@ class Tar:
             raise MediaError(_CUT_SHORT)
         return FileRange(self._path, member.offset, member.size, member.name)
 
-    def read(self, member: Member) -> bytes:
-        data = self._read_at(member.offset, member.size)
-        if len(data) < member.size:
-            raise MediaError(_CUT_SHORT)
-        return data
+    def open(self, member: Member) -> Any:
+        """Something with `read(size)`. A gzipped tar cannot go back, so take each byte once."""
+        done = 0
+
+        def read(size: int) -> bytes:
+            nonlocal done
+            size = min(size, member.size - done)
+            data = self._read_at(member.offset + done, size) if size else b""
+            if len(data) < size:
+                raise MediaError(_CUT_SHORT)
+            done += size
+            return data
+
+        return types.SimpleNamespace(read=read)
 
     def _read_at(self, offset: int, size: int) -> bytes:
         with _explaining_errors():

@@ -11,17 +11,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from lmdbvid.errors import MediaError
-from lmdbvid.media.decode.images import sniff
+from lmdbvid.errors import InputError, MediaError
+from lmdbvid.format.blob import READ_BYTES
+from lmdbvid.io.npy import read_npy
+from lmdbvid.media.decode.images import SNIFF_BYTES, sniff
 from lmdbvid.media.ingest.files import File
-from lmdbvid.scratch import DiskSet
-from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped
+from lmdbvid.media.suffixes import KIND_BY_SUFFIX, MediumKind
+from lmdbvid.scratch import DiskDict
+from lmdbvid.sources.item import MAIN_STREAM, MAX_META_BYTES, Item, Skipped
 from lmdbvid.sources.layout import ImportRequest
 
 from .files import ShardFile, find_shards
-from .sample import KIND_BY_SUFFIX, Medium, MediumKind, Sample
+from .sample import Medium, Sample
 from .source import ShardedSource
 from .tar import GZIP_ERRORS, Member, Tar
 
@@ -33,6 +34,7 @@ MAX_OTHER_BYTES = 1 << 20
 MAX_NPY_NUMBERS = 1 << 16
 MAX_MEMBERS = 10_000  # of one sample
 
+_KINDS = KIND_BY_SUFFIX | {"video": MediumKind.VIDEO, "audio": MediumKind.SOUND}
 _TEXT_SUFFIXES = ("txt", "text", "transcript", "json", "cls")
 _LEFT_OUT = f"members of over {MAX_OTHER_BYTES:,} bytes that are neither media nor text were left out"
 _KEPT_AS_BYTES = "members of unknown kinds, pickles and large arrays were kept unread, as fields of bytes"
@@ -63,7 +65,8 @@ class _Part(NamedTuple):
     """A member, named from the first dot of its base name: "left.jpg" for a/001.left.jpg."""
 
     field: str
-    content: File | None  # None if it is left out
+    content: File | None = None  # unzipped; None if it is left out
+    kind: MediumKind | None = None
 
     @property
     def stem(self) -> str:
@@ -81,42 +84,64 @@ class _Group:
         self.name = name
         self.parts: dict[str, _Part] = {}
         self.fault: str | None = None
-        self._held_bytes = 0
+        self._room_for_media, self._room_for_fields = MAX_HELD_BYTES, MAX_META_BYTES
 
     def add(self, field: str, member: Member, tar: Tar) -> None:
-        part = _Part(field, None)
-        is_media = part.suffix in KIND_BY_SUFFIX
         if len(self.parts) >= MAX_MEMBERS:
             self.fault = f"it has more than the limit of {MAX_MEMBERS:,} members"
             return
+        part = self.parts[field] = _Part(field)
         if not member.is_plain:
             self.fault = f"{member.name} is a link, or sparse. Use tar -h --hard-dereference, without -S"
-        elif is_media and tar.can_stay_in_place(member) and not field.endswith(".gz"):
-            part = _Part(field, tar.range_of(member))
-        elif member.size <= min(_limit_bytes(part), MAX_HELD_BYTES - self._held_bytes):
-            part = _Part(field, tar.read(member))
-            self._held_bytes += member.size
-        elif is_media:
+        elif not self.fault:
+            try:
+                self.parts[field] = self._read(part, member, tar)
+            except GZIP_ERRORS as error:
+                self.fault = f"its {field} cannot be read: {error}"
+
+    def _read(self, part: _Part, member: Member, tar: Tar) -> _Part:
+        kind, is_zipped, is_text = (
+            _KINDS.get(part.suffix),
+            part.field.endswith(".gz"),
+            part.suffix in _TEXT_SUFFIXES,
+        )
+        may_stay = tar.can_stay_in_place(member) and not is_zipped
+        if kind is not None and may_stay:
+            return part._replace(content=tar.range_of(member), kind=kind)
+        file: Any = gzip.GzipFile(fileobj=tar.open(member)) if is_zipped else tar.open(member)
+        data = bytearray(file.read(SNIFF_BYTES))
+        if kind is None and not is_text and sniff(data):
+            kind = MediumKind.IMAGE
+            if may_stay:
+                return part._replace(content=tar.range_of(member), kind=kind)
+        limit = self._room_for_media if kind is not None else MAX_TEXT_BYTES if is_text else MAX_OTHER_BYTES
+        is_too_large = member.size > limit
+        while not is_too_large and (piece := file.read(READ_BYTES)):
+            data += piece
+            is_too_large = len(data) > limit
+        if kind is not None:
+            self._room_for_media -= len(data)
+        elif not is_too_large:
+            self._room_for_fields -= len(data)
+        if is_too_large and kind is not None:
             self.fault = f"it is over the limit of {MAX_HELD_BYTES:,} bytes for gzipped media; gunzip it"
-        elif part.suffix in _TEXT_SUFFIXES:
+        elif is_too_large and is_text:
             self.fault = f"{member.name} is over the limit of {MAX_TEXT_BYTES:,} bytes"
-        self.parts[field] = part
-
-
-def _limit_bytes(part: _Part) -> int:
-    if part.suffix in KIND_BY_SUFFIX:
-        return MAX_HELD_BYTES
-    return MAX_TEXT_BYTES if part.suffix in _TEXT_SUFFIXES else MAX_OTHER_BYTES
+        elif self._room_for_fields < 0:
+            self.fault = f"its fields are over the limit of {MAX_META_BYTES:,} bytes"
+        return part if is_too_large else part._replace(content=bytes(data), kind=kind)
 
 
 def read_tar(shard: ShardFile, *, request: ImportRequest) -> Iterator[Item | Skipped]:
-    keys = DiskSet()
+    seen: DiskDict[tuple[int, list[str]]] = (
+        DiskDict()
+    )  # by key: its last number, and its first sample's fields
     last_key = None
     try:
         for group in _groups(shard):
             sample = Sample(f"{shard.name}/{group.name}")
-            if not keys.add(sample.key):
-                sample.key = _numbered(sample.key, keys)
+            if not seen.add(sample.key, (1, list(group.parts))):
+                sample.key = _numbered(sample.key, group, seen, shard)
                 sample.notes[_KEY_REPEATS] += 1
             last_key = sample.key
             try:
@@ -129,10 +154,18 @@ def read_tar(shard: ShardFile, *, request: ImportRequest) -> Iterator[Item | Ski
         yield shard.lost(str(error), f"whatever follows {last_key!r} is" if last_key else "all of it is")
 
 
-def _numbered(key: str, keys: DiskSet) -> str:
-    number = 2
-    while not keys.add(f"{key}~{number}"):
+def _numbered(key: str, group: _Group, seen: DiskDict[tuple[int, list[str]]], shard: ShardFile) -> str:
+    """A name that comes again with files of the same kinds is another sample. With others, it is the same."""
+    number, fields = seen.get(key) or (1, [])
+    if group.parts.keys().isdisjoint(fields):
+        raise InputError(
+            f"In {shard.path}, the files of the sample {group.name!r} are not neighbours, so samples would lose "
+            "their labels. Make it again with tar --sort=name, or extract it and use `lmdbvid pack`."
+        )
+    number += 1
+    while not seen.add(f"{key}~{number}", (1, list(group.parts))):
         number += 1
+    seen[key] = (number, fields)
     return f"{key}~{number}"
 
 
@@ -174,39 +207,19 @@ def _fill(sample: Sample, group: _Group) -> None:
     media: list[tuple[_Part, MediumKind, File]] = []
     values: list[tuple[_Part, Any]] = []
     for part in group.parts.values():
-        try:
-            content = _unzipped(part)
-            if content is None:
-                sample.notes[_LEFT_OUT] += 1
-            elif (kind := _kind_of(part, content)) is not None:
-                media.append((part, kind, content))
-            elif isinstance(content, bytes):
-                values.append((part, _value(part, content, sample)))
-        except (ValueError, RecursionError, *GZIP_ERRORS) as error:
-            raise MediaError(f"its {part.field} cannot be read: {error}") from None
+        if part.content is None:
+            sample.notes[_LEFT_OUT] += 1
+        elif part.kind is not None:
+            media.append((part, part.kind, part.content))
+        elif isinstance(part.content, bytes):
+            try:
+                values.append((part, _value(part, part.content, sample)))
+            except (ValueError, RecursionError) as error:
+                raise MediaError(f"its {part.field} cannot be read: {error}") from None
     if not media:
         raise MediaError(_NO_MEDIA)
     sample.media = _named(media)
     _set_fields(sample, values)
-
-
-def _unzipped(part: _Part) -> File | None:
-    if not part.field.endswith(".gz") or not isinstance(part.content, bytes):
-        return part.content
-    with gzip.GzipFile(fileobj=io.BytesIO(part.content)) as file:
-        data = file.read(_limit_bytes(part) + 1)
-    if len(data) <= _limit_bytes(part):
-        return data
-    if part.suffix in KIND_BY_SUFFIX or part.suffix in _TEXT_SUFFIXES:
-        raise ValueError(f"it is over the limit of {_limit_bytes(part):,} bytes")
-    return None
-
-
-def _kind_of(part: _Part, content: File) -> MediumKind | None:
-    if part.suffix in KIND_BY_SUFFIX:
-        return KIND_BY_SUFFIX[part.suffix]
-    is_image = part.suffix not in _TEXT_SUFFIXES and isinstance(content, bytes) and sniff(content)
-    return MediumKind.IMAGE if is_image else None
 
 
 def _named(media: list[tuple[_Part, MediumKind, File]]) -> list[Medium]:
@@ -237,8 +250,8 @@ def _value(part: _Part, data: bytes, sample: Sample) -> Any:
 def _small_array(data: bytes) -> Any:
     """As nested lists, or None if it is not a few plain numbers."""
     try:
-        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except Exception:  # numpy parses the header as Python, and lets any of the parser's errors through
+        array = read_npy(io.BytesIO(data), len(data))
+    except ValueError:
         return None
     is_plain = array.dtype.kind in "biuf" and array.dtype.itemsize <= 8
     return array.tolist() if is_plain and 0 < array.size <= MAX_NPY_NUMBERS else None

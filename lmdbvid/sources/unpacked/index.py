@@ -42,10 +42,11 @@ class StreamEntry(NamedTuple):
     fps: float | None = None
     raw: bool = False
     last_frame_seconds: float | None = None  # by which a video is known again
-    frame_seconds: list[float] | None = None  # of a raw video whose file also has frames that --fps dropped
+    frame_seconds: list[float] | None = None  # of a video whose file also has frames that were left out
     shrunk_to: list[int] | None = None  # its height and width, if --short-side chose them
     source_size: list[int] | None = None
     is_array: bool = False  # its file is an .npy of all frames
+    crop: list[int] | None = None  # the margins that its container cut off, and the shape that they are of
 
 
 class ItemEntry(NamedTuple):
@@ -55,7 +56,7 @@ class ItemEntry(NamedTuple):
     arrays: list[str] = []  # noqa: RUF012 (a tuple's default, which nothing changes)
     has_meta: bool = False
     exact_meta: dict[str, Any] | None = None  # only if JSON changes it
-    was_cropped: bool = False  # by --container-crop
+    was_cropped: bool = False  # by its container
     is_damaged: bool = False  # and kept by --keep-damaged
     row_id: int | None = None
     field_arrays: dict[str, str] | None = None  # the paths of those that updates gave it

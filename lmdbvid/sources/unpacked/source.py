@@ -15,6 +15,7 @@ import numpy as np
 from lmdbvid.errors import InputError
 from lmdbvid.format.column_writer import ColumnWriter
 from lmdbvid.io import paths
+from lmdbvid.io.npy import load_npy, load_npz
 from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
@@ -79,7 +80,13 @@ class UnpackedFolder(Source):
             is_sound = self._keeps_sound and not entry.streams
             item = check_item(self._item(entry))
             return dataclasses.replace(
-                item, is_sound=is_sound, known_rates=rates, known_sizes=sizes, row_id=entry.row_id
+                item,
+                is_sound=is_sound,
+                was_packed=True,
+                known_rates=rates,
+                known_sizes=sizes,
+                known_crops={stream.name: stream.crop for stream in entry.streams if stream.crop},
+                row_id=entry.row_id,
             )
         except (OSError, ValueError, EOFError, RecursionError, KeyError, zipfile.BadZipFile) as error:
             return Skipped(entry.key, f"one of its files is not as `unpack` writes it ({error})")
@@ -97,19 +104,16 @@ class UnpackedFolder(Source):
 
     def _array(self, entry: ItemEntry, name: str) -> Any:
         is_ragged = name in entry.ragged
-        loaded = np.load(
-            self._root / names.array_path(entry.key, name, is_ragged=is_ragged), allow_pickle=False
+        path = self._root / names.array_path(entry.key, name, is_ragged=is_ragged)
+        return (
+            np.split(load_npz(path, "rows"), load_npz(path, "starts")[1:-1]) if is_ragged else load_npy(path)
         )
-        if not is_ragged:
-            return loaded
-        with loaded:
-            return np.split(loaded["rows"], loaded["starts"][1:-1])
 
     def _stream(self, entry: ItemEntry, stream: StreamEntry) -> Any:
         path = self._root / names.stream_path(entry.key, stream.name, len(entry.streams))
         raw = stream.raw or stream.name in self._raw
         if stream.frame_seconds:
-            return StreamSource(os.path.abspath(path), raw=True, frame_seconds=tuple(stream.frame_seconds))
+            return StreamSource(os.path.abspath(path), raw=raw, frame_seconds=tuple(stream.frame_seconds))
         if stream.is_array:
             return Stream(np.load(path, mmap_mode="r", allow_pickle=False), raw=True, fps=stream.fps or None)
         if not stream.frame_files:
@@ -141,9 +145,11 @@ class UnpackedFolder(Source):
 
     def notes(self) -> list[str]:
         notes = list(self._notes)
-        if num_cropped := sum(entry.was_cropped for entry in self._entries):
+        if num_cropped := sum(
+            entry.was_cropped and not any(stream.crop for stream in entry.streams) for entry in self._entries
+        ):
             notes.append(
-                f"{num_cropped:,} items were packed with --container-crop, and now have their margins."
+                f"{num_cropped:,} items were cropped, and now have their margins. Unpack them again."
             )
         if strangers := self._files_of_no_item():
             notes.append(

@@ -19,6 +19,7 @@ from lmdbvid.format.column_writer import ColumnWriter
 from lmdbvid.format.columns import ARRAY_TYPES, ArrayRef, array_bytes
 from lmdbvid.format.manifest import ITEMS
 from lmdbvid.format.schema import NO_ITEM
+from lmdbvid.io.npy import load_npy
 from lmdbvid.lists.media import as_list
 from lmdbvid.lists.row import ListedRow, Span
 from lmdbvid.lists.spans import NoFitError
@@ -177,7 +178,7 @@ class TableRestorer:
         return loaded
 
     def _load(self, path: str) -> ArrayRef:
-        array = np.load(self._root / names.ANNOTATIONS / names.safe_path(path), allow_pickle=False)
+        array = load_npy(self._root / names.ANNOTATIONS / names.safe_path(path))
         dtype, shape = array.dtype.name, array.shape
         if dtype not in ARRAY_TYPES:
             raise ValueError(f"a row's array cannot be of {dtype}")

@@ -101,8 +101,8 @@ def _span_in_source(start: int, length: int, source_side: int, scaled_side: int)
 
 def _with_short_side(video: Video, short_side: int) -> tuple[int, int]:
     """The frame's (height, width) at this short side: (240, 320) at 120 is (120, 160)."""
-    shortest = min(video.height, video.width)
-    return video.height * short_side // shortest, video.width * short_side // shortest
+    height, width = video.true_size
+    return height * short_side // min(height, width), width * short_side // min(height, width)
 
 
 def _covering(video: Video, size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
@@ -115,9 +115,10 @@ def _covering(video: Video, size: tuple[int, int], short_side: int | None) -> tu
         scaled_height, scaled_width = _with_short_side(video, short_side)
         if scaled_height >= height and scaled_width >= width:
             return scaled_height, scaled_width
-    if height * video.width >= width * video.height:
-        return height, video.width * height // video.height
-    return video.height * width // video.width, width
+    frame_height, frame_width = video.true_size
+    if height * frame_width >= width * frame_height:
+        return height, frame_width * height // frame_height
+    return frame_height * width // frame_width, width
 
 
 def _one_or_all(crops: list[Crop]) -> Crop | list[Crop]:
@@ -153,8 +154,9 @@ class RandomResizedCrop(_Cropper):
 
     def _random_box(self, video: Video, rng: np.random.Generator) -> Box:
         """Half of a frame of (240, 320), at a ratio of 1.5, is 38,400 pixels: a box of (160, 240)."""
-        frame_height, frame_width = video.height, video.width
-        (min_scale, max_scale), (min_ratio, max_ratio) = self.scale, self.ratio
+        frame_height, frame_width, (min_scale, max_scale) = video.height, video.width, self.scale
+        squeeze = frame_width / video.true_size[1]  # the ratios are of the box as it is shown
+        min_ratio, max_ratio = self.ratio[0] * squeeze, self.ratio[1] * squeeze
         for draws in rng.random((_BOX_TRIES, 4)):
             scale_draw, ratio_draw, top_draw, left_draw = draws.tolist()
             area = frame_height * frame_width * (min_scale + scale_draw * (max_scale - min_scale))

@@ -18,6 +18,7 @@ from torch.utils.data import get_worker_info
 from lmdbvid import checks
 from lmdbvid.errors import DamagedPackError, InputError, MediaError, UnknownKeyError
 from lmdbvid.format.blob import ByteRange
+from lmdbvid.format.paging import walk_pages
 from lmdbvid.packs.store import Store
 from lmdbvid.packs.video import Video, raw_of, video_at
 from lmdbvid.training import generators
@@ -386,7 +387,8 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
     def row_pages(self) -> Iterator[NDArray[np.void]]:
         if self.window_index is not None:
             raise InputError("This sampler works on rows, and cannot be used with frames=Windows(...).")
-        return self.rows.row_table.pages()
+        table = self.rows.row_table
+        return walk_pages(lambda row: table.with_true_widths(table.page_from(row), row), len(table))
 
     def pictures(self) -> list[str]:
         """The entries of a sample that are RGB, going by the first readable row."""

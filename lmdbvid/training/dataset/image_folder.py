@@ -26,6 +26,8 @@ from .seeds import SampleSeeds
 class LMDBImageFolder(PackDataset[tuple[Any, Any]]):
     """(RGB PIL image, label) through `transform` and `target_transform`. A video gives its first frame.
 
+    Like torchvision, it reads a path with the files' own numbers. Pass a `Store` for what a viewer shows.
+
     Args:
         root: torchvision's name for `path`.
         classes: As for `LMDBVideoDataset`.
@@ -44,7 +46,8 @@ class LMDBImageFolder(PackDataset[tuple[Any, Any]]):
         given = [one for one in (path, root) if one is not None]
         if len(given) != 1:
             raise InputError("LMDBImageFolder takes the pack once: as its first argument, or as root=.")
-        super().__init__(given[0], split, classes, seed=0)
+        store = given[0] if isinstance(given[0], Store) else Store(given[0], colors="stored")
+        super().__init__(store, split, classes, seed=0)
         self.root = str(self.store.path)
         self.transform, self.target_transform = transform, target_transform
 

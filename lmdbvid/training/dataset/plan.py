@@ -172,7 +172,7 @@ class SamplePlan:
             reader = reader_of(video)
             if reader.track["kind"] == "tiles":
                 frames = sorted({frame for output in outputs for frame in output.frames})
-                tiles.fetch_ahead(reader, frames, writers_of(reader.track, outputs, {}))
+                tiles.fetch_ahead(reader, frames, writers_of(reader, outputs, {}))
 
     def allocate(self, context: SampleContext, *, is_transformed: bool) -> tuple[list[Pixels], list[Read]]:
         """Memory for each shot, and the reads that fill it. Those of many plans can be done together."""

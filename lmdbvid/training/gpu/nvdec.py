@@ -25,6 +25,7 @@ from lmdbvid.media.decode.plan import plan_frames
 from lmdbvid.media.ingest.tracks import describe_codec
 from lmdbvid.media.pixels.orientation import turn_shape
 from lmdbvid.media.reading.canvas import Output
+from lmdbvid.media.reading.tone_maps import tone_map_of
 from lmdbvid.media.track import Codec, Track, TrackReader
 from lmdbvid.packs.video import Video, read_into, reader_of
 
@@ -138,6 +139,8 @@ class Nvdec:
         specs = list(dict.fromkeys(output.spec for output in outputs))
         if not _suits(track):
             raise _UnsuitableError("it takes only whole 8-bit 4:2:0 H.264, HEVC, VP9 and AV1, at even sizes")
+        if reader.shows and tone_map_of(reader):
+            raise _UnsuitableError("it does no tone mapping")
         if not all(map(nv12.supports, specs)):
             raise _UnsuitableError("it does neither exact=True nor Lanczos")
         # FFmpeg's own hashing cannot see into a GPU. So where that would check every frame, this does.

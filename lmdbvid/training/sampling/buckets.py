@@ -153,12 +153,14 @@ class Buckets:
 
     def _number_of(self, video: Video) -> int:
         num_frames = np.array([video.num_frames])
+        is_first_stream = bool(video.reader) and video.reader is video.item.track(video.streams[0])
+        size = video.item.indexed_size if is_first_stream else video.true_size  # as the sampler has it
         if self.fps is not None:
             # Rounded as a page stores it, or a row on the edge could get another bucket than the sampler's.
             seconds = np.array([video.duration], np.float32)
             num_frames = longest_clip(num_frames, seconds, np.array([video.fps]), self.fps)
         if self._choose_shape is None:
-            height, width, is_video = map(np.array, ([video.height], [video.width], [video.num_frames > 1]))
+            height, width, is_video = map(np.array, ([size[0]], [size[1]], [video.num_frames > 1]))
             return int(self.assign(num_frames, height, width, is_video)[0])
         try:
             shape: Any = self._choose_shape(video)
@@ -175,7 +177,7 @@ class Buckets:
         number = self.shapes.index(shape)
         if num_frames[0] < self._frames_needed(number):
             return NoBucket.TOO_SHORT
-        if not self.enlarge and not self._is_large_enough(number, video.height, video.width):
+        if not self.enlarge and not self._is_large_enough(number, *size):
             return NoBucket.TOO_SMALL
         return number
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -14,7 +13,6 @@ from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Extent
 from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.decode import images
-from lmdbvid.media.ingest.files import File, name_of, open_file, read_image_file
 from lmdbvid.media.ingest.timeline import Timeline, steady_timeline
 from lmdbvid.media.ingest.tracks import new_track
 from lmdbvid.media.track import EXTENT, KEYFRAME, MAX_FRAMES, ROW, Codec, Track
@@ -27,7 +25,16 @@ class ImageFacts(NamedTuple):
     codec_name: str
     displayed_shape: tuple[int, int]
     orientation: int
-    deep: bool
+
+
+class StoredFile(NamedTuple):
+    facts: ImageFacts
+    data: bytes
+    jpeg_index: bytes  # empty unless it is a JPEG that can have one
+
+
+class StaysAFileError(Exception):
+    """The lossless codec leaves this image's stream as its files."""
 
 
 def frame_files_timeline(num_files: int, fps: float) -> Timeline:
@@ -66,26 +73,6 @@ def set_indexes(track: Track, indexes: Sequence[Extent], spool: Spool) -> None:
     track.pop("jpeg_index", None)
     if any(size for _, size, _ in indexes):
         track["jpeg_index"] = store_array(spool, np.array(indexes, EXTENT))
-
-
-def suits_tiles(image: Image.Image, *, raw: bool = False) -> bool:
-    """A JPEG is smaller as it is, and its index makes it quick. A picture of floats would lose bits."""
-    return image.format not in ("JPEG", "MPO") and (raw or image.mode != "F")
-
-
-def read_frame_file(file: File) -> bytes:
-    with open_file(file) as stream:
-        return read_image_file(stream)
-
-
-@contextlib.contextmanager
-def naming_frame(file: File, number: int) -> Iterator[None]:
-    """Errors inside the block name the frame."""
-    try:
-        yield
-    except MediaError as error:
-        name = name_of(file) or number
-        raise MediaError(f"frame {name}: {error}") from None
 
 
 def count_pages(image: Image.Image) -> int:

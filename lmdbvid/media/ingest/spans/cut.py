@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import av
 import numpy as np
@@ -13,14 +12,17 @@ from lmdbvid.format.blob import Blob
 from lmdbvid.format.spool import Spool, store_array
 from lmdbvid.media.audio import track as audio
 from lmdbvid.media.container import MP4
-from lmdbvid.media.decode.plain import PlainDecoder
-from lmdbvid.media.decode.plan import mean_decodes, plan_run
+from lmdbvid.media.decode.plan import mean_decodes
 from lmdbvid.media.ingest.proof import wrong_frames
-from lmdbvid.media.ingest.timeline import Timeline
-from lmdbvid.media.ingest.tracks import new_track
-from lmdbvid.media.ingest.transcode import Transcode, encode_thinned
-from lmdbvid.media.pixels.orientation import set_orientation, turn_shape
+from lmdbvid.media.ingest.settings import Target
+from lmdbvid.media.ingest.thinning import thin_in_place
+from lmdbvid.media.ingest.timeline import Timeline, keep_only
+from lmdbvid.media.ingest.tracks import new_track, set_tone_map
+from lmdbvid.media.ingest.transcode import encode_thinned
+from lmdbvid.media.pixels.orientation import set_orientation
 from lmdbvid.media.pixels.reference import reformat
+from lmdbvid.media.reading.pictures import frames_of
+from lmdbvid.media.reading.tone_maps import tone_map_of
 from lmdbvid.media.track import (
     DROPPABLE,
     FRAME_COLUMNS,
@@ -29,24 +31,40 @@ from lmdbvid.media.track import (
     TrackReader,
     add_notes,
     extents,
+    keeps_bits,
+    stored_shape,
 )
 
 
 def cut_track(
-    source: TrackReader, first: int, span: Timeline, spool: Spool, transcode: Transcode | None
+    source: TrackReader,
+    first: int,
+    span: Timeline,
+    spool: Spool,
+    target: Target,
+    places: Sequence[int] | None,
 ) -> Track:
-    """The frames of `source` from number `first` on, as many as `span` has times for."""
+    """The frames of `source` from number `first` on, as many as `span` has times for.
+
+    Of those, only the ones at `places` count, if that is given.
+    """
     rows, frames = source.packet_rows(), np.arange(first, first + span.num_frames)
     whole = source.track
-    if transcode:
-        track = encode_thinned(_decode(source, rows, frames), span, spool, transcode)
+    kept = np.arange(len(frames)) if places is None else np.array(places)
+    if target.codec:
+        span = keep_only(span, kept, span.fps * len(kept) / len(frames))
+        track = encode_thinned(
+            _decode(source, frames[kept].tolist()), span, spool, target, tone_map_of(source)
+        )
         set_orientation(track, whole["orientation"])
     else:
         track = _copy(source, rows, frames, span, spool)
+        set_tone_map(track, tone_map_of(source), spool)
+        thin_in_place(track, kept, spool)
     # Of the containers, only MP4 can hide the frames that are stored for others to refer to.
     track["container"] = MP4 if track["packets"] > track["frames"] else whole["container"]
     track["orientation"], track["pixel_aspect"] = whole["orientation"], whole["pixel_aspect"]
-    track["deep"], track["damage"] = whole["deep"], whole["damage"]
+    track["deep"], track["damage"] = whole["deep"] and keeps_bits(track), whole["damage"]
     if "raw" in whole:
         track["raw"] = whole["raw"]
     add_notes(track, whole.get("notes", {}))
@@ -103,21 +121,11 @@ def _later_packet_needed(
     return proved_last if is_wrong else None
 
 
-def _decode(
-    source: TrackReader, rows: NDArray[np.void], frames: NDArray[np.int64]
-) -> Iterator[av.VideoFrame]:
-    """Each from its entry point, as it was proved, and in the size of the file's first frame."""
-    frame_rows = rows[: source.num_frames]
-    entries = frame_rows["entry"]
-    last_by_entry = np.zeros(len(rows), np.int64)
-    np.maximum.at(last_by_entry, entries, frame_rows["last"])
-    shape = turn_shape(source.shape, source.track["orientation"])
-    for entry, group in itertools.groupby(frames.tolist(), lambda frame: int(entries[frame])):
-        wanted = {int(rows["packet"][frame]): frame for frame in group}
-        run = plan_run(rows[entry : last_by_entry[entry] + 1], entry, wanted, drop=False)
-        for _, frame in PlainDecoder(source.track["codec"]).frames(source.blob, run):
-            is_resized = (frame.height, frame.width) != shape
-            yield reformat(frame, shape, frame.format.name) if is_resized else frame
+def _decode(source: TrackReader, frames: list[int]) -> Iterator[av.VideoFrame]:
+    """In the size of the file's first frame."""
+    shape = stored_shape(source.track)
+    for frame in frames_of(source, frames):
+        yield frame if (frame.height, frame.width) == shape else reformat(frame, shape, frame.format.name)
 
 
 def cut_sound(whole: audio.AudioTrack, blob: Blob, span: Timeline, spool: Spool) -> audio.AudioTrack | None:

@@ -21,8 +21,9 @@ from lmdbvid.media.audio.ingest import ingest_audio
 from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.ingest.files import File, StreamSource
 from lmdbvid.media.ingest.playback import Playback, SeekError
+from lmdbvid.media.ingest.settings import Target
+from lmdbvid.media.ingest.thinning import Thinning
 from lmdbvid.media.ingest.timeline import Timeline
-from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.ingest.videos import IngestedVideo, ingest_video
 from lmdbvid.media.track import TrackReader, add_note
 
@@ -49,9 +50,8 @@ def recording_of(media: File, file: BinaryIO, spool: Spool, *, keep_damaged: boo
 
 class Recording:
     def __init__(self, file: BinaryIO, spool: Spool, *, keep_damaged: bool, raw: bool) -> None:
-        self._ingest = functools.partial(
-            ingest_video, transcode=None, keep_damaged=keep_damaged, raw=raw, is_to_cut=True
-        )
+        as_it_is = Target(Thinning(), raw=raw, keep_damaged=keep_damaged)
+        self._ingest = functools.partial(ingest_video, target=as_it_is, is_to_cut=True)
         self._keep_damaged = keep_damaged
         self._survey = survey(file, spool.tick)
         self._scratch = spool.scratch()  # holds the whole video and the whole sound, once they are needed
@@ -63,17 +63,19 @@ class Recording:
         self._scratch.file.close()
 
     def cut(
-        self, file: BinaryIO, stream: StreamSource, spool: Spool, transcode: Transcode | None
+        self, file: BinaryIO, stream: StreamSource, spool: Spool, target: Target
     ) -> tuple[IngestedVideo, Timeline]:
         """The span's track with the playback of the whole file, and the span's times."""
         if self._survey:
             with contextlib.suppress(SeekError):
-                return self._cut_from_excerpt(self._survey, file, stream, spool, transcode)
+                return self._cut_from_excerpt(self._survey, file, stream, spool, target)
         whole = self._whole_video(file)
         timeline = whole.playback.timeline()
         frames = frames_in(timeline, stream)
         span = timeline.cut(frames)
-        track = cut_track(TrackReader(whole.track, self._scratch), frames.start, span, spool, transcode)
+        track = cut_track(
+            TrackReader(whole.track, self._scratch), frames.start, span, spool, target, stream.frame_places
+        )
         if stream.end and _reaches_past_end(stream, timeline):
             add_note(track, _ENDS_EARLY)
         return IngestedVideo(track, whole.playback), span
@@ -86,7 +88,7 @@ class Recording:
         return cut_sound(self._sound, self._scratch, span, spool) if self._sound else None
 
     def _cut_from_excerpt(
-        self, survey: Survey, file: BinaryIO, stream: StreamSource, spool: Spool, transcode: Transcode | None
+        self, survey: Survey, file: BinaryIO, stream: StreamSource, spool: Spool, target: Target
     ) -> tuple[IngestedVideo, Timeline]:
         is_past_end = _reaches_past_end(stream, survey.timeline)
         damage = survey.playback.damage if is_past_end else None  # which may be why the file ends
@@ -98,7 +100,9 @@ class Recording:
         with scratch.file:
             played = self._ingest(file, scratch, excerpt=survey.excerpt(frames))
             first = _find_span(span, played.playback, survey.playback)
-            track = cut_track(TrackReader(played.track, scratch), first, span, spool, transcode)
+            track = cut_track(
+                TrackReader(played.track, scratch), first, span, spool, target, stream.frame_places
+            )
         track["damage"] = track["damage"] or damage
         if stream.listed_frames and stream.start is None and frames.stop < survey.timeline.num_frames:
             add_note(track, _UNLISTED_FRAMES, survey.timeline.num_frames - frames.stop)

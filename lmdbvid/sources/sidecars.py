@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lmdbvid.errors import InputError
@@ -13,10 +14,15 @@ from lmdbvid.io import paths
 from lmdbvid.lists.fields import storable
 from lmdbvid.lists.formats import json_document
 from lmdbvid.lists.text import TextFile
+from lmdbvid.scratch import DiskDict, DiskList, DiskSet, sorted_on_disk
 
 MAX_SIDECAR_BYTES = 16 << 20
 
 _GUESSED_ENCODING = "a sidecar is not UTF-8, and was read as Windows-1252; --encoding names another"
+_UNREADABLE = {
+    suffix: f"its {suffix} sidecar was left out: it must be {what}, of up to {MAX_SIDECAR_BYTES >> 20} MiB"
+    for suffix, what in [(".txt", "text, in Unicode or the --encoding"), (".json", "valid JSON")]
+}
 _TWO_TEXTS = "the `text` in a .json differs from the .txt, and was kept as `json_text`"
 
 
@@ -24,18 +30,48 @@ def is_sidecar(key: str) -> bool:
     return key.lower().endswith((".txt", ".json"))
 
 
+class Sidecars:
+    """Those of one folder, by key. They lie on disk once they are many."""
+
+    def __init__(self) -> None:
+        self._by_name: DiskDict[list[str]] | None = None
+        self._keys = DiskList[str]()
+
+    def add(self, key: str) -> None:
+        if self._by_name is None:
+            self._by_name, self._used = DiskDict(), DiskSet()
+        name = _composed(os.path.splitext(key)[0])
+        self._by_name[name] = sorted([*(self._by_name.get(name) or []), key])
+        self._keys.append(key)
+
+    def of(self, name: str) -> list[str]:
+        """`name` is a key without its suffix."""
+        keys = (self._by_name.get(_composed(name)) if self._by_name is not None else None) or []
+        for key in keys:
+            self._used.add(key)
+        return keys
+
+    def unused(self) -> Iterator[str]:
+        return (key for (key,) in sorted_on_disk((key,) for key in self._keys if key not in self._used))
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
 def read_fields(sidecars: Sequence[str], encoding: str | None, notes: Counter[str]) -> dict[str, Any]:
-    """Raises an InputError that names the file at fault."""
+    """One that cannot be read is left out, with a note. Its item does not depend on it."""
     by_suffix: dict[str, dict[str, Any]] = {}
     for path in sidecars:
-        name, suffix = os.path.basename(path), os.path.splitext(path)[1].lower()
+        suffix = os.path.splitext(path)[1].lower()
         if suffix in by_suffix:
-            raise InputError(f"it has two {suffix} sidecars, one of them {name}; keep one")
+            notes[f"it has two {suffix} sidecars, and only the first was read; keep one"] += 1
+            continue
         try:
             text = _read_text(path, encoding, notes)
             by_suffix[suffix] = {"text": text} if suffix == ".txt" else _json_fields(text)
-        except (InputError, OSError, UnicodeError) as error:
-            raise InputError(f"its sidecar {name} cannot be read: {str(error).rstrip('.')}") from None
+        except (InputError, OSError, UnicodeError):
+            notes[_UNREADABLE[suffix]] += 1
     from_json, from_text = by_suffix.get(".json", {}), by_suffix.get(".txt", {})
     if from_text and from_json.get("text", from_text["text"]) != from_text["text"]:
         from_json["json_text"] = from_json["text"]
@@ -50,7 +86,8 @@ def _read_text(path: str, encoding: str | None, notes: Counter[str]) -> str:
         raise InputError(f"it is over the limit of {MAX_SIDECAR_BYTES:,} bytes")
     file = TextFile(path, encoding)
     text = "".join(file.lines()).strip()
-    notes[_GUESSED_ENCODING] += bool(file.notes)
+    if file.notes:
+        notes[_GUESSED_ENCODING] += 1
     return text
 
 

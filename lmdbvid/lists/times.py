@@ -1,0 +1,237 @@
+"""The times in a list's records. They become spans, or the list is refused."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from lmdbvid.errors import InputError
+
+from .cells import is_empty, to_time
+from .columns import SPAN_COLUMNS, SPANS, normal
+from .row import Span
+
+Fields = dict[str, Any]
+
+_PAIR_COLUMNS = (
+    "timestamp",
+    "timestamps",
+    "segment",
+    "segments",
+    "span",
+    "spans",
+)  # of [start, end] in seconds
+_LIKE_A_CAPTION = re.compile(r"(.*_)?(caption|sentence|text|description|label|narration|prompt)s?")
+_WORD = (
+    "(?:timestamp|time|t|second|sec|s|ms|msec|millis|us|pts|frame|idx|index|offset|"
+    "clip|segment|seg|event|action|video|moment|span|shot|scene|gt)s?"
+)
+_LIKE_A_START = re.compile(rf"(?:{_WORD}){{0,3}}(?:start|begin|onset|from)s?(?:{_WORD}){{0,3}}|t0|st")
+_LIKE_PAIRS = re.compile(
+    r"(.*_)?(timestamp|time|t|segment|window|span|interval|moment|frame_range|time_range)s?(_(ms|frames?))?"
+)
+_MAX_DEPTH = 4  # at which times are looked for
+_MAX_LITERAL_CHARACTERS = 1 << 20
+_WAYS_OUT = (
+    "Pass --ignore-spans if each row is its whole file. Or give the rows from Python, with their times in "
+    'seconds: annotations=[{"path": "a.mp4", "start": 1.5, "end": 4.0, "text": "..."}, ...]'
+)
+
+
+class Times:
+    """Of one list. Where a record alone cannot tell what a column means, all of them are read."""
+
+    def __init__(self, records: Callable[[], Iterator[Fields]]) -> None:
+        self._records = records
+        self._lists_beside = functools.cache(self._find_lists_beside)
+
+    def divided(self, record: Fields, where: str) -> list[Fields]:
+        """A record for each of its spans, with that span's own values. One without several stays as it is."""
+        several = _several_spans(record)
+        if not several:
+            has_none = any(_is_empty_list(cell) and name in self._holders for name, cell in record.items())
+            return [] if has_none and not _has_own_times(record) else [record]
+        if len(several) > 1:
+            raise InputError(f"{where} has spans in each of {list(several)}. {_WAYS_OUT}")
+        ((holder, spans),) = several.items()
+        if _is_pair(_parsed(record[holder])) and holder in _PAIR_COLUMNS:
+            return [record | spans[0] if holder in self._holders else record]
+        lists = {name: _parsed(record[name]) for name in self._lists_beside(holder) if name in record}
+        shared = {name: cell for name, cell in record.items() if name != holder}
+        for name, cell in shared.items():
+            is_parallel = holder in spans[0]  # and not a list of records, which have their own
+            if (
+                is_parallel
+                and name not in lists
+                and _LIKE_A_CAPTION.fullmatch(name)
+                and isinstance(_parsed(cell), list)
+            ):
+                raise InputError(
+                    f"{where}: some records have unequally many of {holder!r} and {name!r}. {_WAYS_OUT}"
+                )
+        return [
+            shared | {name: values[number] for name, values in lists.items()} | span
+            for number, span in enumerate(spans)
+        ]
+
+    @functools.cached_property
+    def _holders(self) -> set[str]:
+        """The columns with spans. Two numbers are no span where other records have a time for each frame."""
+        holders, others = set[str](), set[str]()
+        for record in self._records():
+            holders.update(_several_spans(record))
+            for name in record.keys() & _PAIR_COLUMNS:
+                value = _parsed(record[name])
+                if isinstance(value, list) and len(value) not in (0, 2) and all(map(_is_time, value)):
+                    others.add(name)
+        return holders - others
+
+    def _find_lists_beside(self, holder: str) -> list[str]:
+        """The columns that have a value for each span, in every record."""
+        fits: dict[str, bool] = {}
+        for record in self._records():
+            spans = _several_spans(record).get(holder)
+            for name, cell in record.items() if spans and holder in spans[0] else ():
+                value = _parsed(cell)
+                fits[name] = (
+                    fits.get(name, True) and isinstance(value, list) and len(value) == len(spans or ())
+                )
+        return [name for name, does_fit in fits.items() if does_fit and name != holder]
+
+    @functools.cached_property
+    def _columns(self) -> set[str]:
+        records = (
+            part
+            for record in self._records()
+            for part in [record, *itertools.chain(*_several_spans(record).values())]
+        )
+        return {name for record in records for name in record}
+
+    def spans(self, record: Fields, where: str, clip_seconds: float, *, may_refuse: bool) -> list[Span]:
+        """The same span in each way that the record gives it, the best first."""
+        spans = []
+        for start_column, end_columns, unit in SPANS:
+            end_column = next((column for column in end_columns if column in record), end_columns[0])
+            if not may_refuse and isinstance(_parsed(record.get(start_column)), list):
+                continue
+            start = to_time(record.get(start_column), start_column, where)
+            end = to_time(record.get(end_column), end_column, where)
+            if start is not None and end_column not in record:
+                if clip_seconds:
+                    end = start + clip_seconds
+                elif self._columns.isdisjoint(end_columns):  # beside those, it is like an empty cell
+                    continue
+            if start is not None or end is not None:
+                spans.append(Span(start or 0, end, unit))
+        if may_refuse and not spans and (column := _column_with_times(record, _MAX_DEPTH)):
+            raise InputError(
+                f"{where} has times in {column!r}, but no start and end that can be used. {_WAYS_OUT}"
+            )
+        return spans
+
+
+def _has_own_times(record: Fields) -> bool:
+    return any(_is_time(record[name]) for name in record.keys() & SPAN_COLUMNS)
+
+
+def _several_spans(record: Fields, depth: int = _MAX_DEPTH) -> dict[str, list[Fields]]:
+    """By the column that holds them, the fields of each span."""
+    found = {}
+    for name, cell in record.items():
+        if isinstance(cell, list) or (isinstance(cell, str) and cell.startswith(("[", "("))):
+            spans = _spans_in(name, cell, record, depth)
+            if spans:
+                found[name] = spans
+    return {} if found and _has_own_times(record) else found
+
+
+def _spans_in(name: str, cell: Any, record: Fields, depth: int) -> list[Fields]:
+    for start_column, end_columns, _ in SPANS:
+        if name == start_column and (end_column := next((one for one in end_columns if one in record), None)):
+            starts, ends = _parsed(cell), _parsed(record[end_column])
+            if isinstance(starts, list) and isinstance(ends, list) and len(starts) == len(ends):
+                return [{name: start, end_column: end} for start, end in zip(starts, ends, strict=True)]
+    value = _parsed(cell) if name in _PAIR_COLUMNS or str(cell[:2]) == "[{" else cell
+    if not isinstance(value, list):
+        return []
+    pairs = [value] if _is_pair(value) else value
+    if name in _PAIR_COLUMNS and all(map(_is_pair, pairs)):
+        return [
+            {name: pair, "start": to_time(pair[0], name, ""), "end": to_time(pair[1], name, "")}
+            for pair in pairs
+        ]
+    spans = []
+    for entry in value if depth else ():
+        if not isinstance(entry, Mapping):
+            return []
+        inner = {normal(column): inner_cell for column, inner_cell in entry.items()}
+        nested = list(_several_spans(inner, depth - 1).values())
+        if not (_has_own_times(inner) or (len(nested) == 1 and len(nested[0]) == 1)):
+            return []
+        spans.append(inner | nested[0][0] if nested else inner)
+    return spans
+
+
+def _column_with_times(value: Any, depth: int) -> str | None:
+    """The name of the first that seems to say where something starts, at any depth."""
+    if isinstance(value, list) and depth:
+        return next(
+            filter(
+                None, (_column_with_times(entry, depth - 1) for entry in value if isinstance(entry, Mapping))
+            ),
+            None,
+        )
+    for name, cell in value.items() if isinstance(value, Mapping) else ():
+        may_be_start, may_be_pairs = _meanings_of(name)
+        if may_be_start or may_be_pairs:
+            parsed = _parsed(cell)
+            first = parsed[0] if isinstance(parsed, list) and parsed else parsed
+            if (may_be_start and _is_time(first)) or (
+                may_be_pairs and (_is_pair(first) or (name not in _PAIR_COLUMNS and _is_pair(parsed)))
+            ):
+                return str(name)
+        if name == "offset" and "duration" in value and _is_time(cell):
+            return "offset"
+        is_nested = isinstance(cell, list | dict) or (isinstance(cell, str) and cell.startswith("[{"))
+        if is_nested and depth and (inner := _column_with_times(_parsed(cell), depth - 1)):
+            return f"{name}.{inner}"
+    return None
+
+
+@functools.lru_cache(4096)
+def _meanings_of(name: Any) -> tuple[bool, bool]:
+    letters = re.sub(r"[^a-z0-9]", "", normal(name))[:60]
+    return bool(_LIKE_A_START.fullmatch(letters)), bool(_LIKE_PAIRS.fullmatch(normal(name)))
+
+
+def _parsed(cell: Any) -> Any:
+    """The list that a cell of text spells, as pandas writes one. Any other cell stays as it is."""
+    if isinstance(cell, str) and cell.startswith(("[", "(")) and len(cell) <= _MAX_LITERAL_CHARACTERS:
+        try:
+            value = ast.literal_eval(cell)
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return cell
+        return list(value) if isinstance(value, list | tuple) else cell
+    return cell
+
+
+def _is_empty_list(cell: Any) -> bool:
+    return isinstance(cell, list | str) and cell in ([], "[]")
+
+
+def _is_time(cell: Any) -> bool:
+    if not isinstance(cell, str | int | float) or isinstance(cell, bool) or is_empty(cell):
+        return False
+    try:
+        to_time(cell, "", "")
+    except InputError:
+        return False
+    return True
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_time, value))

@@ -26,6 +26,7 @@ def pytest_configure(config):
 
     This is no fixture, since some clients read their variables when they are imported.
     """
+    os.environ["XDG_CACHE_HOME"] = str(config.rootpath / "build" / "cache")  # for tone maps
     closed = socket.socket()
     closed.bind(("127.0.0.1", 0))
     config.add_cleanup(closed.close)

@@ -72,8 +72,8 @@ def unpack(
         _unpack(pack, _Folder(root, overwrite), progress=progress)
     except OSError as error:
         raise PackError(
-            f"{root} cannot be written: {error.strerror}. Make room or choose another folder, and run this again "
-            "with --overwrite."
+            f"{root} cannot be written: {error.strerror}. Make room or choose another folder, and run this "
+            "again with --overwrite."
         ) from error
     return len(pack)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 
 def read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
-    """From a file of this size. Raises a ValueError, before it takes any memory, unless all of it is there."""
+    """From a file of this size. Unless all of it is there, it raises a ValueError and takes no memory."""
     try:
         is_first_version = np.lib.format.read_magic(file) == (1, 0)
         read_header = (

@@ -22,7 +22,7 @@ from .table import Table
 _ROWS_AT_ONCE, _PAGES_AT_ONCE = 1024, 16
 _NOTES = {
     Flag.DAMAGED: "damaged: what decodes was kept",
-    Flag.EXPANDED: "not decodable outside their container: re-encoded without loss, as FFV1, which is large",
+    Flag.EXPANDED: "not decodable alike at every read: re-encoded without loss, as FFV1, which is large",
 }
 
 

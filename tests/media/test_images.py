@@ -12,7 +12,6 @@ from lmdbvid.format.spool import Spool
 from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.media.ingest.images import common, pictures
 from lmdbvid.media.ingest.ingester import Ingester, Settings
-from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.track import TrackReader, extents
 from tools.support.media import image_bytes, pack_one, picture, plain_image, psnr, write
 
@@ -178,7 +177,7 @@ def test_keep_damaged_keeps_the_pixels_that_there_are(format):
     assert track["damage"]
     assert np.array_equal(pixels[1, :30], top)
     assert ingested(cut, keep_damaged=True, short_side=48)[0]["damage"]
-    assert ingested([data, cut], keep_damaged=True, transcode=Transcode())[0]["damage"]
+    assert ingested([data, cut], keep_damaged=True, transcode=True)[0]["damage"]
 
 
 def test_a_damaged_jpeg_is_the_same_picture_at_every_size(tmp_path):
@@ -227,7 +226,7 @@ def test_further_pages_are_counted(format):
     data = image_bytes(format, save_all=True, append_images=[picture(seed=n) for n in range(4)])
     for short_side in (None, 24):
         assert ingested(data, short_side=short_side)[0]["notes"] == {common.PAGES_LEFT_OUT: 4}
-    for transcode in (None, Transcode()):
+    for transcode in (False, True):
         assert ingested([data, data], transcode=transcode)[0]["notes"] == {common.PAGES_LEFT_OUT: 8}
 
 

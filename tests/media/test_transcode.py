@@ -13,8 +13,9 @@ from lmdbvid.format.spool import Spool
 from lmdbvid.media.decode.decoder import open_decoder
 from lmdbvid.media.ingest import transcode
 from lmdbvid.media.ingest.proof import wrong_frames
+from lmdbvid.media.ingest.settings import Target
+from lmdbvid.media.ingest.thinning import Thinning
 from lmdbvid.media.ingest.timeline import steady_timeline
-from lmdbvid.media.ingest.transcode import Transcode
 from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels.reference import reformat, to_rgb
 from lmdbvid.media.reading import parking
@@ -50,13 +51,13 @@ def test_the_same_frames_give_the_same_bytes(codec):
         # What these leave in freed memory must not reach the encoder's output.
         litter = [rng.integers(0, 256, size, np.uint8) for size in rng.integers(1000, 120_000, 200)]
         del litter
-        results.add(tuple(packets_of(transcoded(Transcode(codec=codec), frames=50)[1])))
+        results.add(tuple(packets_of(transcoded(Target(Thinning(), codec=codec), frames=50)[1])))
     assert len(results) == 1
 
 
 @pytest.mark.parametrize("codec", ["h264", "mpeg2"])
 def test_a_lower_crf_is_better_and_larger(codec):
-    results = [transcoded(Transcode(crf=crf, codec=codec)) for crf in (51, 31, 25, 19, 0)]
+    results = [transcoded(Target(Thinning(), crf=crf, codec=codec)) for crf in (51, 31, 25, 19, 0)]
     decibels = [psnr(pixels, decode_from_start(reader)) for pixels, reader in results]
     sizes = [sum(map(len, packets_of(reader))) for _, reader in results]
     assert (np.diff(decibels) > 0).all()
@@ -75,14 +76,14 @@ def test_a_lower_crf_is_better_and_larger(codec):
     ],
 )
 def test_mpeg2_takes_any_size_and_rate(size, fps, stored_as):
-    pixels, reader = transcoded(Transcode(crf=10, codec="mpeg2"), frames=4, size=size, fps=fps)
+    pixels, reader = transcoded(Target(Thinning(), crf=10, codec="mpeg2"), frames=4, size=size, fps=fps)
     assert (reader.track["codec"]["name"], reader.shape, reader.track["fps"]) == (stored_as, size, float(fps))
     halved_chroma = (reformat(av.VideoFrame.from_ndarray(one, "rgb24"), size, "yuv420p") for one in pixels)
     assert psnr(decode_from_start(reader), [to_rgb(frame, size) for frame in halved_chroma]) > 34
 
 
 def test_mpeg2_hashes_hold_without_this_processors_routines():
-    _, reader = transcoded(Transcode(codec="mpeg2"), frames=26, size=(96, 128))
+    _, reader = transcoded(Target(Thinning(), codec="mpeg2"), frames=26, size=(96, 128))
     codec = reader.track["codec"]
 
     def count_wrong(codec):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lmdbvid import InputError, LMDBVideoDataset, Store, finish, import_dataset
+from lmdbvid import InputError, LMDBVideoDataset, Store, finish, import_dataset, unpack
 from lmdbvid.sources.layout import ImportRequest
 from lmdbvid.sources.recognise import open_published
 from tools.support.media import encode, image_bytes, plain_decode, plain_image, write
@@ -186,7 +186,7 @@ def test_a_missing_or_cut_file_costs_its_episode(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"codebase_version": "v1.6"}, "reads v2.1 and v3.0"),
+        ({"codebase_version": "v1.6"}, "reads v2.0, v2.1, v3.0"),
         ({"storage_format": "lance"}, "lance storage"),
         ({"video_path": "../{video_key}.mp4"}, "lies outside it"),
         ({"data_path": "data/{nothing}.parquet"}, "'nothing' is missing"),
@@ -211,3 +211,44 @@ def test_what_lerobot_itself_wrote(corpus, name, tmp_path):
             pixels = video.stream(camera).read()
             assert np.abs(np.median(pixels[:, :, :16], (1, 2, 3)) - (30 + 40 * episode)).max() < 4
             assert np.abs(np.median(pixels[:, :, -16:], (1, 2, 3)) - (20 + 10 * frames)).max() < 4
+
+
+@pytest.mark.parametrize("options", [{}, {"transcode": True, "codec": "lossless"}])
+@pytest.mark.parametrize(
+    "change", ["first rows deleted", "rows in the middle deleted", "jitter", "video trimmed too"]
+)
+def test_a_row_gets_the_frame_at_its_timestamp(change, options, tmp_path):
+    root, rows = make_dataset(tmp_path / "in", "v2.1", codebase_version="v2.0"), frame_rows(0)
+    frames = {"first rows deleted": range(3, len(rows)), "rows in the middle deleted": [1, 2, 5, 6]}.get(
+        change, range(len(rows))
+    )
+    shift = {"jitter": 0.021, "video trimmed too": 1}.get(change, 0)
+    kept = [rows[frame] | {"timestamp": rows[frame]["timestamp"] + shift} for frame in frames]
+    write_table(root / "data/000/000000.parquet", kept)
+    write(root / "meta/episodes.jsonl", json.dumps({"episode_index": 0, "length": len(kept)}))
+    unpack(run(root, **options).path, tmp_path / "files", progress=False)
+    for path in (tmp_path / "a.lmdb", import_dataset(tmp_path / "files", tmp_path / "again").path):
+        (episode,) = Store(path)
+        assert np.array_equal(episode.read(), plain_decode(root / f"videos/{TOP}/0.mp4")[list(frames)])
+        assert episode.stream("depth").num_frames == len(kept)
+        assert episode.read_array("action")[:, 1].tolist() == list(frames)
+
+
+def test_an_episode_under_the_wrong_file_and_all_that_is_said_of_it(tmp_path):
+    root = make_dataset(tmp_path / "in", "v3.0")
+    write_table(root / "data/000/000000.parquet", frame_rows(0) + frame_rows(1))
+    write_table(root / "data/000/000001.parquet", [row | {"subtask_index": 1} for row in frame_rows(2)])
+    write_table(root / "meta/subtasks.parquet", [{"subtask_index": 1, "subtask": "reach"}])
+    write(root / "meta/stats.json", json.dumps({"action": {"mean": [1.0, 2.0]}}))
+    write(root / "meta/scores.jsonl", json.dumps({"episode_index": 2, "quality": 0.5}))
+    progress = [{"episode_index": 2, "frame_index": n, "progress": n / 2} for n in range(LENGTHS[2])]
+    write_table(root / "progress.parquet", progress)
+    assert not run(root).skipped and "nothing new" in str(run(root, append=True))
+    last = Store(tmp_path / "a.lmdb")[2]
+    assert last.read_array("action")[0].tolist() == [2, 0] and last.read_array("progress")[3] == 1.5
+    assert {name: last.meta[name] for name in ("subtasks", "quality", "stats", "episode_stats")} == {
+        "subtasks": {"1": "reach"},
+        "quality": 0.5,
+        "stats": {"action": {"mean": [1.0, 2.0]}},
+        "episode_stats": {"action": {"min": [0.0]}},
+    }

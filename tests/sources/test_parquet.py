@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lmdbvid import InputError, finish, import_dataset
+from lmdbvid import InputError, Store, finish, import_dataset
 from tests.sources.test_webdataset import imported
 from tools.support.media import encode, image_bytes, plain_decode, plain_image, write
 from tools.support.packs import content
@@ -114,3 +114,28 @@ def test_real_files(name, corpus, tmp_path):
         assert (video.label, video.num_frames) == (row % 2, 10 + row if name == "hf_videos" else 1)
         assert video.meta["text"] == f"row {row}"
         assert abs(video.read().mean() - (20 + 25 * row)) < 3
+
+
+def test_images_in_a_struct_and_a_second_class_label(tmp_path):
+    images = [image_bytes(seed=seed, size=(8 + seed, 8)) for seed in range(3)]
+    first, *others = ({"bytes": data, "path": None} for data in images)
+    turns = [
+        {"text": "look", "image": others[0]},
+        {"text": "hm", "image": None},
+        {"text": "and", "image": others[1]},
+    ]
+    columns = {"pair": [{"left": first, "score": 1}], "turns": [turns], "label": [0], "coarse": [1]}
+    features = {
+        name: {"_type": "ClassLabel", "names": [f"{name} {n}" for n in range(2)]}
+        for name in ("label", "coarse")
+    }
+    (item,) = Store(
+        import_dataset(write_parquet(tmp_path / "a.parquet", columns, features), tmp_path / "p").path
+    )
+    assert {name: item.stream(name).height for name in item.streams} == {
+        "pair.left": 8,
+        "turns.image": 9,
+        "turns.image.1": 10,
+    }
+    texts = [{"text": turn["text"]} for turn in turns]
+    assert item.meta == {"pair": {"score": 1}, "turns": texts, "coarse": 1, "coarse_name": "coarse 1"}

@@ -272,3 +272,19 @@ def test_real_shards(name, count, corpus, tmp_path):
             assert video.label == int(own["cls"])
         else:
             assert video.meta == json.loads(own["json"]) | {"text": own["txt"].decode()}
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tgz"])
+def test_a_large_image_under_any_name_is_media(name, tmp_path):
+    large = image_bytes("BMP", size=(700, 700))
+    report = import_dataset(
+        write_tar(tmp_path / name, [("0.image", large), ("1.img", large)]), tmp_path / "p"
+    )
+    assert [item.height for item in Store(report.path)] == [700, 700]
+
+
+def test_a_tar_whose_samples_are_scattered_is_refused_whole(tmp_path):
+    members = [("0.png", image_bytes()), ("1.png", image_bytes()), ("0.cls", "0"), ("1.cls", "1")]
+    with pytest.raises(InputError, match="--sort=name"):
+        import_dataset(write_tar(tmp_path / "a.tar", members), tmp_path / "p")
+    assert not (tmp_path / "p" / "data.mdb").exists()

@@ -66,7 +66,7 @@ def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Itera
             # Such as a line of totals, whose cells must not become classes or set a column's type.
             yield ListedRow(where, [""], [], {}, column=columns[0])
             continue
-        for row in _rows_of(fields, filled[0] if filled else None, where, parsed):
+        for row in _rows_of(fields, filled[0] if filled else None, where):
             for part in _with_spans(row, times, parsed, options):
                 part.labels.extend(_take_labels(part.fields, where, parsed, options))
                 yield part
@@ -123,7 +123,7 @@ def _filled(fields: dict[str, Any], columns: list[str]) -> list[str]:
     return [column for column in columns if not is_empty(fields[column]) and fields[column] not in ([], "[]")]
 
 
-def _rows_of(fields: dict[str, Any], column: str | None, where: str, parsed: ParsedList) -> list[ListedRow]:
+def _rows_of(fields: dict[str, Any], column: str | None, where: str) -> list[ListedRow]:
     """One, but Hugging Face's "file_names" gives a row for each file."""
     if column is None:
         return [ListedRow(where, [], [], fields)]
@@ -136,8 +136,6 @@ def _rows_of(fields: dict[str, Any], column: str | None, where: str, parsed: Par
     paths = as_list(names)
     if not column.endswith("file_names"):
         return [ListedRow(where, paths[:1], [], fields, column=column, has_list=isinstance(names, list))]
-    if len(paths) > 1:
-        parsed.counts[f"name several files in {column!r}, and give a row for each"] += 1
     return [ListedRow(where, [path], [], dict(fields), column=column) for path in paths or [""]]
 
 

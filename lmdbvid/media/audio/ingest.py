@@ -35,9 +35,6 @@ _MAX_GAP_SECONDS = 3600  # a longer step in the timestamps is a broken clock
 _MAX_OVERLAP_SECONDS = 1  # and so is a longer step back
 
 _OTHER_TRACKS = "further sound tracks were left out"
-_GAPS = "the sound has gaps, which read as silence"
-_JUMPS = "the sound's clock restarts or jumps, and what follows was moved up to what came before"
-_OVERLAPS = "packets of sound that overlap earlier ones were left out, to keep it in step with the picture"
 _UNDECODED = "packets of sound do not decode, and were left out"
 
 
@@ -173,7 +170,6 @@ class _AudioIndexer:
         if not (plays_start or plays_end):
             raise _NeedsContainerError
         if frames and not self._follow_clock(self._time_of(packet, frames[0]), len(played)):
-            self._notes[_OVERLAPS] += 1
             return
         self._advance(len(decoded), len(played), plays_end=plays_end)
         self._store(packet, data, len(decoded))
@@ -201,7 +197,6 @@ class _AudioIndexer:
         if due_seconds is not None and self._is_broken_step(due_seconds - played_seconds):
             self._shift_seconds += played_seconds - due_seconds
             due_seconds = played_seconds
-            self._notes[_JUMPS] += 1
         correction_seconds = self._drift.correction_seconds(
             due_seconds, played_seconds, packet_samples / rate, is_join=self._is_at_join
         )
@@ -209,7 +204,6 @@ class _AudioIndexer:
             return False
         if correction_seconds > 0:
             self._played_samples += round(correction_seconds * rate)
-            self._notes[_GAPS] += 1
         self._is_at_join = False
         return True
 

@@ -49,7 +49,7 @@ def from_frame(frame: av.AudioFrame) -> Samples:
 
 
 class Resampler:
-    """Of a sound that comes in pieces. It holds a few samples back until the next piece, or until `finish`."""
+    """Of a sound that comes in pieces. It holds a few samples back until the next piece or `finish`."""
 
     def __init__(self, rate: int, layout: str, new_rate: int, new_layout: str) -> None:
         self.rate, self.layout, self._channels, self._taken = rate, layout, num_channels(new_layout), 0

@@ -21,6 +21,7 @@ from .timeline import NO_TIME, Ticks, Timeline
 from .tracks import new_track
 
 _SIDE_DATA_THAT_CHANGES_PIXELS = ("palette", "new_extradata")
+_WEBM_ALPHA = "matroska_block_additional"
 _CODECS_WITH_UNREFERENCED_B_FRAMES = {"mpeg1video", "mpeg2video", "mpeg4", "vc1", "wmv3", "rv30", "rv40"}
 _NO_PACKET = -1
 
@@ -64,6 +65,7 @@ class Indexer:
             entry.data_type: bytes(entry)
             for entry in packet.iter_sidedata()
             if entry.data_type in _SIDE_DATA_THAT_CHANGES_PIXELS
+            or (entry.data_type == _WEBM_ALPHA and codec["decoder"].startswith("libvpx"))
         }
         if side_data:
             codec["side_data"][number] = side_data

@@ -15,6 +15,7 @@ from av.video.frame import PictureType
 from lmdbvid.errors import MediaError
 from lmdbvid.media.clock import Clock
 from lmdbvid.media.container import missing_bytes, open_container
+from lmdbvid.media.decode.decoder import open_decoder
 from lmdbvid.media.pixels import orientation, tone_map
 from lmdbvid.media.pixels.reference import to_rgb
 from lmdbvid.media.pixels.values import frame_palette, frame_values
@@ -22,6 +23,7 @@ from lmdbvid.media.streams import choose_audio, choose_video, video_streams
 from lmdbvid.media.track import MAX_FRAMES, MAX_PIXELS, Raw
 
 from .container_crop import margins_of
+from .holes import HoleFinder
 from .timeline import MAX_REORDER_FRAMES, NO_TIME, Ticks, Timeline, repaired_timeline
 from .tracks import describe_codec
 
@@ -29,6 +31,7 @@ from .tracks import describe_codec
 _DEFAULT_TIME_BASE = Fraction(1, 90000)
 _DEFAULT_FPS = Fraction(25)
 _NO_PACKET = -1
+_DECODERS_WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
 
 class NoVideoError(MediaError):
@@ -83,6 +86,8 @@ class Playback:
 
         self.codec = describe_codec(self._decoder, self._decoder.name)
         self.codec["options"] |= options
+        self._keep_alpha()
+        self._holes = HoleFinder() if self.codec["name"] == "hevc" else None
         if raw:
             self.codec["hashes_values"] = True
         self.container_name = self._container.format.name
@@ -101,6 +106,7 @@ class Playback:
         self.pixel_format = ""
         self.raw: Raw | None = None  # if that was asked for
         self.damage: str | None = None
+        self.has_holes = False  # so that only the frames of this pass have one value
 
     def __enter__(self) -> Playback:
         return self
@@ -164,6 +170,16 @@ class Playback:
                 f"it is {width}x{height}, over the limit of {MAX_PIXELS:,} pixels; scale it down first"
             )
         return stream
+
+    def _keep_alpha(self) -> None:
+        """WebM has it beside each packet, and only libvpx decodes that."""
+        tags = {name.lower(): value for name, value in self._stream.metadata.items()}
+        if tags.get("alpha_mode") == "1" and self.codec["name"] in _DECODERS_WITH_ALPHA:
+            self.codec["decoder"], self.codec["pixel_format"] = (
+                _DECODERS_WITH_ALPHA[self.codec["name"]],
+                "yuva420p",
+            )
+            self._decoder = open_decoder(self.codec)
 
     def _declared_fps(self) -> Fraction:
         if av.format.Flags.no_timestamps in av.format.Flags(self._container.format.flags):
@@ -232,6 +248,9 @@ class Playback:
             )
         if frame.is_corrupt:
             self._report_damage(f"frame {len(self._frame_packets)} decodes with errors")
+        if self._holes and self._holes.has_hole(frame):
+            self.has_holes = True
+            self._report_damage(f"a part of frame {len(self._frame_packets)} is missing")
         packet_number = frame.pts
         if packet_number is not None and 0 <= packet_number < len(self._packet_stamps):
             self._frame_packets.append(packet_number)

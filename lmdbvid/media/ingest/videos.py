@@ -18,7 +18,6 @@ from .tracks import set_tone_map
 from .transcode import encode, encode_thinned
 
 _OTHER_TRACKS = "further video tracks were left out"
-_JOINS = "the clock restarts or jumps, and what follows was moved up to what came before"
 _RESIZED = "the picture changes size, and frames of another size are scaled to that of the first"
 
 
@@ -46,7 +45,7 @@ def ingest_video(
 
 
 def _copy(play: Callable[[], Playback], spool: Spool, *, is_to_cut: bool) -> IngestedVideo | None:
-    """Keep the packets as they are. None, and nothing written, if they need their container to decode."""
+    """Keep the packets as they are. None, and nothing written, if readers could not decode them alike."""
     size_before = spool.size
     with play() as playback:
         indexer = Indexer(spool, playback.codec)
@@ -58,7 +57,7 @@ def _copy(play: Callable[[], Playback], spool: Spool, *, is_to_cut: bool) -> Ing
             playback.packet_stamps(),
             readers_may_check=not (is_to_cut or playback.damage),
         )
-    if track is None:
+    if track is None or playback.has_holes:
         spool.size = size_before
         return None
     set_tone_map(track, playback.tone_map, spool)
@@ -89,7 +88,6 @@ def _encode_at_lower_rate(play: Callable[[], Playback], spool: Spool, target: Ta
 def _notes_on(playback: Playback) -> dict[str, int]:
     return {
         _OTHER_TRACKS: playback.num_other_streams,
-        _JOINS: len(playback.clock.shifts("video")),
         _RESIZED: playback.num_resized_frames,
     }
 

@@ -88,7 +88,7 @@ class Meta:
                     yield int(row["episode_index"]), stats
 
     def further_tables(self) -> dict[str, DiskDict[list[dict[str, Any]]]]:
-        """What other tools have added at the top or in meta/, such as scores: by name, the rows of each episode."""
+        """What other tools have added at the top or in meta/, such as scores: each one's rows by episode."""
         tables = {}
         for folder in filter(lambda folder: paths.can_be_listed(self.path_of(folder)), ("", "meta/")):
             for name in sorted(folder + entry.name for entry in paths.entries(self.path_of(folder))):

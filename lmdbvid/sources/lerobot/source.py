@@ -125,7 +125,7 @@ class LeRobot(Source):
         return counts
 
     def _rows(self, episode: Episode) -> Any:
-        """LeRobot reads all of its tables as one, so it does not notice an episode listed under the wrong file."""
+        """LeRobot reads its tables as one, so an episode may be listed under the wrong file."""
         path = episode.data_path
         with self._reading(path):
             rows = (
@@ -165,11 +165,11 @@ class LeRobot(Source):
             raise InputError(f"{name} {cause}; fetch it again") from None
 
     def _item(self, episode: Episode, rows: Any) -> Item:
-        arrays, fields = {}, dict(episode.fields)
+        arrays, fields = dict[str, NDArray[Any]](), dict(episode.fields)
         self._add_columns(rows, arrays, fields)
         for name, table in self._further_tables.items():
             self._add_further(name, table.get(str(episode.number)) or [], episode, arrays, fields)
-        places, streams = _places_by_time(arrays.get("timestamp"), self._meta.fps), {}
+        places, streams = _places_by_time(arrays.get("timestamp"), self._meta.fps), dict[str, Any]()
         for name in self._meta.cameras:
             if name in episode.videos:
                 streams[name] = self._video(name, episode.videos[name], episode.length, places)
@@ -280,7 +280,7 @@ def _key(episode: int) -> str:
 
 
 def _places_by_time(seconds: NDArray[Any] | None, fps: float) -> list[int] | None:
-    """Each row's frame, if rows were deleted. Times that lie between frames only jitter, and pair in order."""
+    """Each row's frame, if rows were deleted. Times between frames only jitter, and pair in order."""
     if seconds is None or seconds.size != len(seconds) or not np.isfinite(seconds).all():
         return None
     exact = seconds.ravel().astype(np.float64) * fps

@@ -40,8 +40,9 @@ class DataFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._stack = contextlib.ExitStack()
-        self._file = file = parquet.open_parquet(self._stack.enter_context(paths.open_binary(path)))
+        with contextlib.ExitStack() as stack:
+            self._file = file = parquet.open_parquet(stack.enter_context(paths.open_binary(path)))
+            self._stack = stack.pop_all()
         group_rows = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
         self._group_starts = np.cumsum([0, *group_rows])
         self._batches: Iterator[Any] = iter(())

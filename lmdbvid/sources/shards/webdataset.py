@@ -40,7 +40,7 @@ _LEFT_OUT = f"members of over {MAX_OTHER_BYTES:,} bytes that are neither media n
 _KEPT_AS_BYTES = "members of unknown kinds, pickles and large arrays were kept unread, as fields of bytes"
 _NOT_A_LABEL = "`cls` is not a class number, so it became a field, and not the label"
 _KEY_REPEATS = "the shard has this key more than once, so ~2, ~3 and so on were added"
-_NO_MEDIA = "it has no image, video or sound. A sample's files must be neighbours, as after tar --sort=name"
+_NO_MEDIA = "it has no image, video or sound"
 
 
 def open_tars(request: ImportRequest) -> ShardedSource | None:
@@ -90,14 +90,15 @@ class _Group:
         if len(self.parts) >= MAX_MEMBERS:
             self.fault = f"it has more than the limit of {MAX_MEMBERS:,} members"
             return
-        part = self.parts[field] = _Part(field)
+        part = _Part(field)
         if not member.is_plain:
             self.fault = f"{member.name} is a link, or sparse. Use tar -h --hard-dereference, without -S"
         elif not self.fault:
             try:
-                self.parts[field] = self._read(part, member, tar)
+                part = self._read(part, member, tar)
             except GZIP_ERRORS as error:
                 self.fault = f"its {field} cannot be read: {error}"
+        self.parts[field] = part
 
     def _read(self, part: _Part, member: Member, tar: Tar) -> _Part:
         kind, is_zipped, is_text = (
@@ -159,8 +160,8 @@ def _numbered(key: str, group: _Group, seen: DiskDict[tuple[int, list[str]]], sh
     number, fields = seen.get(key) or (1, [])
     if group.parts.keys().isdisjoint(fields):
         raise InputError(
-            f"In {shard.path}, the files of the sample {group.name!r} are not neighbours, so samples would lose "
-            "their labels. Make it again with tar --sort=name, or extract it and use `lmdbvid pack`."
+            f"In {shard.path}, the files of the sample {group.name!r} are not neighbours, so samples would "
+            "lose their labels. Make it again with tar --sort=name, or extract it and use `lmdbvid pack`."
         )
     number += 1
     while not seen.add(f"{key}~{number}", (1, list(group.parts))):

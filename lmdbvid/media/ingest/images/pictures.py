@@ -29,7 +29,6 @@ _JPEG_FORMATS = ("JPEG", "MPO")  # MPO is a JPEG with more pictures appended
 _JPEG_GREY = 128  # what libjpeg shows for the blocks that a file lacks
 _MOST_MASK_IDS = 16  # a picture has more greys
 
-_ANIMATION_LEFT_OUT = "only the first frame of an animated JPEG XL is read; convert it to a video"
 _LOOKS_LIKE_MASK = (
     "a PNG has few greys, as a mask has, but was packed as a picture; to keep its values, use --raw NAME or "
     "Stream(..., raw=True)"
@@ -106,9 +105,12 @@ class PictureLoader:
             if self._may_be_mask and _looks_like_mask(image):
                 self._notes[_LOOKS_LIKE_MASK] += 1
             if image.format == "JXL" and _is_animated_jxl(data):
-                self._notes[_ANIMATION_LEFT_OUT] += 1
+                raise MediaError(
+                    "it is an animated JPEG XL, of which only one frame decodes; convert it to a video"
+                )
             self._is_deep |= images.is_deep(image) or has_deep_channels(image, data)
-            self._notes[PAGES_LEFT_OUT] += count_pages(image) - 1
+            if image.format not in _JPEG_FORMATS:  # whose further pictures are previews and gain maps
+                self._notes[PAGES_LEFT_OUT] += count_pages(image) - 1
         return decoded
 
 

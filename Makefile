@@ -26,7 +26,7 @@ test: $(VENV)/.ready $(CORE)
 # Beside the peers, into docs/performance.md, docs/importing.md and docs/remote.md. MEDIA=folder runs them on your own files.
 bench: BIN := $(PEERS)/bin
 bench: $(PEERS)/.ready $(CORE) .minio
-	for name in speed loaders cold length packing importing remote; do $(BENCH) benchmarks.$$name $(ARGS) || exit; done
+	for name in speed loaders cold length colors packing importing remote; do $(BENCH) benchmarks.$$name $(ARGS) || exit; done
 
 # Into docs/memory.md, docs/scale.md, docs/curating.md and docs/viewing.md.
 bench-memory: $(VENV)/.ready $(CORE)

@@ -21,7 +21,7 @@ from lmdbvid.io.local import LocalFolder
 from tests.released.make_features import FEATURES, ROWS
 from tools.support.media import image_bytes
 
-NOT_RELEASED = {format.VERSIONS, format.RAGGED, "hash_prefix", "jpeg_index", "tiles"}
+NOT_RELEASED = {format.VERSIONS, format.RAGGED, "hash_prefix", "jpeg_index", "stretched", "tiles"}
 both_packs = pytest.mark.parametrize("name", ["edited", "merged"])
 
 

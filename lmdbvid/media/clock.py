@@ -71,7 +71,8 @@ class Clock:
         kind = packet.stream.type
         number = self._num_packets[kind]
         self._num_packets[kind] += 1
-        ticks = packet.pts if packet.dts is None else packet.dts
+        # Nothing is decoded after it is shown, but a dts that FFmpeg has guessed misses a restart.
+        ticks = min((time for time in (packet.dts, packet.pts) if time is not None), default=None)
         if ticks is None:
             return
         tick_seconds = float(packet.time_base or 0)

@@ -24,6 +24,7 @@ from lmdbvid.media.ingest.timeline import strictly_rising
 from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels import orientation
 
+from .audio.track import is_stored_as_samples
 from .container import MATROSKA, MP4
 from .edit_list import MOVIE_TICKS_PER_SECOND, end_edit_list
 from .track import KEYFRAME, Track, TrackReader, extents
@@ -58,6 +59,8 @@ def remux(track: Track | None, sound: AudioTrack | None, blob: Blob, file: Binar
 
 
 def _muxers_to_try(track: Track | None, sound: AudioTrack | None, name: str) -> list[str]:
+    if sound and is_stored_as_samples(sound):
+        return ["matroska", "nut"]  # an MP4 would close its gaps, and an MPEG stream take it for other data
     main = track or sound
     demuxer = main["container"] if main else ""
     muxers = _MUXERS_BY_DEMUXER.get(demuxer, [demuxer])

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -189,10 +191,12 @@ def test_rows_and_arrays_follow_a_smaller_and_slower_copy(master, tmp_path):
 
 
 def test_a_row_that_is_left_without_a_frame_is_listed(master, tmp_path):
-    report = import_dataset(master, tmp_path / "slow.lmdb", transcode=True, fps=1, **ONE)
-    ((key, reason),) = Store(report.path).split("clips").unmatched()
-    assert (key, reason[:27]) == ("z/a.mp4", "row_id 14: no frame appears")
-    assert len(Store(report.path).split("scored")) == 0
+    source = shutil.copytree(master, tmp_path / "source")
+    annotate(source, [{"path": "z/a.mp4", "start": 0.5, "end": 0.55}], split="brief")
+    report = import_dataset(source, tmp_path / "slow.lmdb", transcode=True, fps=1, **ONE)
+    ((key, reason),) = Store(report.path).split("brief").unmatched()
+    assert (key, "no frame appears" in reason) == ("z/a.mp4", True)
+    assert Store(report.path).split("scored")[0].num_frames == 1  # the one that is on screen all the while
     assert verify(report.path, workers=1).problems == {}
 
 
@@ -308,3 +312,13 @@ def test_a_cut_record_is_named(unpacked, name, tmp_path):
     path.write_bytes(path.read_bytes()[:-5])
     with pytest.raises(InputError, match=f"{name} is not as `unpack` writes it"):
         import_dataset(folder, tmp_path / "back.lmdb", **ONE)
+
+
+def test_a_full_disk_stops_unpacking_at_once(master, tmp_path):
+    """A limit on the size of files stands in for it."""
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    code = f"import lmdbvid, sys; {limit}; lmdbvid.unpack(*sys.argv[1:], progress=False)"
+    result = subprocess.run(
+        [sys.executable, "-B", "-c", code, master, tmp_path], capture_output=True, text=True
+    )
+    assert "cannot be written: File too large. Make room" in result.stderr.splitlines()[-1]

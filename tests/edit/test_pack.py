@@ -200,11 +200,10 @@ def test_info(packed):
     assert "run (5), swim (5)" in cli("info", packed).stdout
 
 
-def test_the_transcode_hint(tmp_path):
+def test_an_ordinary_pack_gets_no_note(tmp_path):
     encode(tmp_path / "in/a.mp4", options={"bf": "0"})
-    assert "--transcode" in cli("pack", tmp_path / "in", tmp_path / "a.lmdb").stdout
-    assert "--transcode" in cli("info", tmp_path / "a.lmdb").stdout
-    assert "--transcode" not in cli("pack", tmp_path / "in", tmp_path / "b.lmdb", "--transcode").stdout
+    assert len(cli("pack", tmp_path / "in", tmp_path / "a.lmdb").stdout.splitlines()) == 1
+    assert "--transcode" not in cli("info", tmp_path / "a.lmdb").stdout
 
 
 def test_unpack_stays_in_its_folder_and_keeps_what_is_there(tmp_path):

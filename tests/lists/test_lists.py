@@ -116,7 +116,9 @@ def test_errors_name_the_file_and_the_fix(text, message, tmp_path):
 
 
 def test_a_row_never_takes_a_namesake(tmp_path):
-    assert read(write(tmp_path / "list", "run/c.mp4 1\nc.avi 1\n"))[0] == [(None, [1], None)] * 2
+    assert read(write(tmp_path / "list", "run/c.mp4 1\nc.png 1\n"))[0] == [(None, [1], None)] * 2
+    assert read(write(tmp_path / "list", "c.avi 1\n"))[0] == [("swim/c.mp4", [1], None)]  # it was converted
+    assert read(write(tmp_path / "list", "c.avi 1\nc.mp4 1\n"))[0][0] == (None, [1], None)
 
 
 def test_columns_get_their_types(tmp_path):
@@ -141,7 +143,7 @@ def test_what_spreadsheets_and_pandas_add(tmp_path):
     assert (fields["boxes"], fields["categories"]) == ([[5, 8.5, 40, 30]], [13])
 
 
-@pytest.mark.parametrize(("other", "notes"), [("Café", 1), ("cafe\u0301", 1), ("café.", 1), ("tea", 0)])
+@pytest.mark.parametrize(("other", "notes"), [("Café", 1), ("cafe\u0301", 0), ("café.", 1), ("tea", 0)])
 def test_classes_that_look_alike_get_a_note(other, notes, tmp_path):
     path = write(tmp_path / "a.csv", f"path,label\na.mp4,café\nb.mp4,{other}\n")
     assert len(Listing(str(path), ListOptions(), None).notes) == notes
@@ -301,7 +303,7 @@ def test_cells_as_other_tools_write_them(text, labels, span, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("path,start,duration\nswim/c.mp4,1,2", "'start' and 'duration', but no 'end'"),
+        ("path,start,duration\nswim/c.mp4,1,2", "times in 'start', but no start and end"),
         ("train/swim/c.mp4 0\nval/swim/c.mp4 1", "both end with 'swim/c.mp4'"),
     ],
 )

@@ -172,18 +172,16 @@ def test_coco_sizes_and_crowds(short_side, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "paths", "note"),
+    ("text", "paths"),
     [
-        ("id,video_file_name\n1,a.mp4", ["a.mp4"], ""),
-        ("input_file_name,output_file_name\na.png,b.png", ["a.png"], ""),
-        ([{"file_names": ["a.png", "b.png"]}], ["a.png", "b.png"], "a row for each"),
-        ("frames_file_names\n\"['a.png', 'b.png']\"", ["a.png", "b.png"], "a row for each"),
+        ("id,video_file_name\n1,a.mp4", ["a.mp4"]),
+        ("input_file_name,output_file_name\na.png,b.png", ["a.png"]),
+        ([{"file_names": ["a.png", "b.png"]}], ["a.png", "b.png"]),
+        ("frames_file_names\n\"['a.png', 'b.png']\"", ["a.png", "b.png"]),
     ],
 )
-def test_hugging_face_columns(text, paths, note, read):
-    rows, notes = read(text)
-    assert [row.names[0] for row in rows] == paths
-    assert note in notes
+def test_hugging_face_columns(text, paths, read):
+    assert [row.names[0] for row in read(text)[0]] == paths
 
 
 def test_nulls_suit_their_columns(read):
@@ -195,7 +193,7 @@ def test_nulls_suit_their_columns(read):
     rows, notes = read(data.getvalue())
     values = [[*(row.fields[name] for name in ("score", "text", "tags")), row.labels] for row in rows]
     assert repr(values) == "[[nan, '', [], []], [2.0, 'a', [1], [3]]]"
-    assert notes.count("are null") == 3
+    assert not notes
 
 
 def test_dali_floors_the_end(clips, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from lmdbvid import InputError
 from lmdbvid.lists.listing import Listing
 from lmdbvid.lists.row import ListOptions
-from lmdbvid.lists.text import BLOCK_BYTES, TextFile
+from lmdbvid.lists.text import DETECTED_BYTES, TextFile
 from tools.support.media import write
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -27,7 +27,6 @@ def assert_reads_back(text, encoding, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "é",
         "ÀÉÎÕÜ.mp4 1",
         '[{"id":1,"text":"€5"}]',
         "a.mp4 ©®™\nb.mp4 x\n",
@@ -43,24 +42,27 @@ def test_short_lists_and_those_unlike_prose(text, encoding, tmp_path):
 
 
 def test_a_windows_1252_byte_megabytes_in(tmp_path):
-    assert_reads_back(LINE * (3 * BLOCK_BYTES // len(LINE)) + "café.mp4 1\n", "cp1252", tmp_path)
+    assert_reads_back(LINE * 200_000 + "café.mp4 1\n", "cp1252", tmp_path)
+    late = write(tmp_path / "late", (LINE * (DETECTED_BYTES // len(LINE)) + "café.mp4 1\n").encode("cp1252"))
+    with pytest.raises(InputError, match="Pass --encoding"):
+        Listing(str(late), ListOptions(), None)
 
 
 @pytest.mark.parametrize(("encoding", "bytes_per_letter"), [("utf-8", 1), ("utf-16-le", 2), ("utf-16-be", 2)])
-def test_a_character_across_the_end_of_a_block(encoding, bytes_per_letter, tmp_path):
-    letters = (LINE * (BLOCK_BYTES // len(LINE)))[: BLOCK_BYTES // bytes_per_letter - 1]
+def test_a_character_across_the_end_of_what_is_looked_at(encoding, bytes_per_letter, tmp_path):
+    letters = (LINE * (DETECTED_BYTES // len(LINE)))[: DETECTED_BYTES // bytes_per_letter - 1]
     assert_reads_back(letters + "\N{GRINNING FACE}" * 5 + "\n", encoding, tmp_path)
 
 
 def test_a_large_list_is_never_in_memory(tmp_path):
-    path = write(tmp_path / "list.csv", "path,text\n" + f"é.mp4,{'word ' * 4000}\n" * 2000)
+    path = write(tmp_path / "list.csv", "path,text\n" + f"é.mp4,{'word ' * 4000}\n" * 6000)
     tracemalloc.start()
     try:
         listing = Listing(str(path), ListOptions(), None)
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert len(listing.rows) == 2000
+    assert len(listing.rows) == 6000
     assert peak_bytes < path.stat().st_size / 2
 
 

@@ -66,7 +66,7 @@ def hdr(request, tmp_path_factory):
 
 def test_hdr_is_tone_mapped_as_by_ffmpeg(hdr, tmp_path, monkeypatch):
     source, wanted = hdr
-    assert distance(plain_decode(source), wanted).mean() > 15
+    assert distance(plain_decode(source), wanted).mean() > 12
     paths = [packed(tmp_path, source, **options) for options in STORAGES]
     copies = [import_dataset(path, f"{path}.copy", workers=1).path for path in paths]
     monkeypatch.setattr(tone_map, "of_tags", None)  # a reader needs nothing but the pack

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from lmdbvid import Item, PackError, Store, merge, pack, verify
+from lmdbvid import Item, PackError, Store, import_dataset, merge, pack, unpack, verify
 from lmdbvid.format import schema as format
 from lmdbvid.media.pixels import orientation
 from tools.support.media import copy_packets, encode, plain_decode, psnr
@@ -34,17 +34,16 @@ def cropped_file(folder, suffix, turn=0):
 
 
 @pytest.mark.parametrize(("suffix", "turn"), [("mp4", 0), ("mkv", 0), ("mp4", 5)])
-def test_it_is_noted_or_applied(suffix, turn, tmp_path):
+def test_it_is_applied_unless_told_not_to(suffix, turn, tmp_path):
     path, shown = cropped_file(tmp_path, suffix, turn)
     items = [Item("a", path), Item("b", path), Item("whole", tmp_path / "whole.mp4")]
-    report = pack(items, tmp_path / "plain.lmdb")
+    report = pack(items, tmp_path / "plain.lmdb", container_crop=False)
     assert sorted(Store(report.path)[0].read([0]).shape[1:3]) == [96, 128]
-    assert [note[:26] for note in report.notes if "--container-crop" in note] == [
-        "In 2 items, such as 'a': t"
-    ]
-    assert merge([report.path], tmp_path / "copy.lmdb").notes == report.notes
 
-    report = pack(items, tmp_path / "cropped.lmdb", container_crop=True)
+    report = pack(items, tmp_path / "cropped.lmdb")
+    unpack(report.path, tmp_path / "files")
+    again = import_dataset(tmp_path / "files", tmp_path / "again.lmdb", workers=1)
+    assert np.array_equal(Store(again.path)["a"].read(), shown)
     video = Store(report.path)[0]
     assert np.array_equal(video.read(), shown)
     assert np.array_equal(video.read(crop=(1, 3, 20, 30)), shown[:, 1:21, 3:33])

@@ -21,7 +21,8 @@ VIDEOS = [key for key, row in ROWS.items() if row[0] != "0"]
 
 
 def pack_all(corpus, output, **options):
-    return Store(pack([Item(key, corpus / key) for key in ROWS], output, **options).path)
+    """The ffmpeg command, which the table is of, gives a file's own numbers."""
+    return Store(pack([Item(key, corpus / key) for key in ROWS], output, **options).path, colors="stored")
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +45,16 @@ def digests(frames):
     return [xxhash.xxh3_64_intdigest(np.ascontiguousarray(frame)) for frame in frames]
 
 
+def quadrants(frame):
+    y, x = frame.shape[0] // 2, frame.shape[1] // 2
+    return np.array(
+        [part.mean((0, 1)) for part in (frame[:y, :x], frame[:y, x:], frame[y:, :x], frame[y:, x:])]
+    )
+
+
 def assert_quadrants(video, key):
-    frame = video.read([int(ROWS[key][3])])[0]
-    y, x = video.height // 2, video.width // 2
-    means = [part.mean((0, 1)) for part in (frame[:y, :x], frame[:y, x:], frame[y:, :x], frame[y:, x:])]
     expected = [[int(value) for value in quadrant.split(",")] for quadrant in ROWS[key][4].split()]
-    assert np.abs(np.array(means) - expected).max() <= 4
+    assert np.abs(quadrants(video.read([int(ROWS[key][3])])[0]) - expected).max() <= 4
 
 
 @pytest.mark.parametrize("key", VIDEOS)
@@ -69,7 +74,9 @@ def test_transcoded(key, lossless, transcoded):
     video, source = transcoded[key], lossless[key]
     assert min(video.height, video.width) == min(256, source.height, source.width)
     assert np.array_equal(video.timestamps, source.timestamps)
-    assert_quadrants(video, key)
+    middle = [int(ROWS[key][3])]
+    shown = quadrants(Store(lossless.path)[key].read(middle)[0])
+    assert np.abs(quadrants(video.read(middle)[0]) - shown).max() <= 4
     indices = np.random.default_rng(0).integers(0, video.num_frames, 6)
     assert np.array_equal(video.read(indices), video.read()[indices])
 
@@ -95,7 +102,7 @@ def test_resizing_in_yuv_averages_38_db(size, lossless):
 
 def test_images(corpus, tmp_path):
     pytest.importorskip("pillow_heif").register_heif_opener()
-    store = Store(pack(corpus / "image", tmp_path / "a.lmdb", strict=True).path)
+    store = Store(pack(corpus / "image", tmp_path / "a.lmdb", strict=True).path, colors="stored")
     assert len(store) == sum(path.is_file() for path in (corpus / "image").rglob("*"))
     for video in store:
         path = corpus / "image" / video.key

@@ -10,7 +10,7 @@ from lmdbvid import LMDBVideoDataset, RandomResizedCrop, Store
 from lmdbvid.media import core
 from lmdbvid.media.decode import images
 from lmdbvid.media.decode.plain import PlainDecoder
-from lmdbvid.media.pixels import convert, painter
+from lmdbvid.media.pixels import colors, convert, painter
 from lmdbvid.media.reading import compiled, parking
 from tools.support.commands import python
 from tools.support.media import encode, image_bytes, pack_one, plain_decode, psnr, write
@@ -138,7 +138,7 @@ def test_where_ffmpeg_rounds_otherwise_unresized_frames_are_its_own(packed, chec
         return to_rgb(*arguments) | 1
 
     to_rgb = convert.to_rgb
-    for module in (convert, painter):
+    for module in (colors, convert, painter):
         monkeypatch.setattr(module, "to_rgb", rounded_otherwise)
     assert (Store(packed)[0].read([1]) & 1).all()
 

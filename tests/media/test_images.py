@@ -10,7 +10,7 @@ from lmdbvid import Item, Store, pack, unpack
 from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
 from lmdbvid.media.ingest.files import StreamSource
-from lmdbvid.media.ingest.images import common, pictures
+from lmdbvid.media.ingest.images import common
 from lmdbvid.media.ingest.ingester import Ingester, Settings
 from lmdbvid.media.track import TrackReader, extents
 from tools.support.media import image_bytes, pack_one, picture, plain_image, psnr, write
@@ -36,7 +36,8 @@ def test_sixteen_bits_are_scaled(tmp_path):
 def test_a_palette_with_alpha_keeps_its_colours(tmp_path):
     image = picture().quantize(16)
     image.save(tmp_path / "a.png", transparency=bytes(range(0, 256, 16)))
-    assert np.array_equal(pack_one(tmp_path / "a.png").read()[0], image.convert("RGB"))
+    stored = Store(pack_one(tmp_path / "a.png").row.table.pack.path, colors="stored")
+    assert np.array_equal(stored[0].read()[0], image.convert("RGB"))
 
 
 def test_content_counts_and_the_name_does_not(tmp_path):
@@ -218,24 +219,15 @@ def test_bad_metadata_does_not_keep_an_image_out():
     ):
         track, pixels = ingested(whole[:offset] + inserted + whole[offset:])
         assert np.array_equal(pixels[0], plain_image(io.BytesIO(whole)))
-        assert (track["damage"], track["height"], track["notes"]) == (None, 64, {pictures._REPAIRED: 1})
+        assert (track["damage"], track["height"], track.get("notes")) == (None, 64, None)
 
 
-@pytest.mark.parametrize("format", ["TIFF", "MPO"])
-def test_further_pages_are_counted(format):
-    data = image_bytes(format, save_all=True, append_images=[picture(seed=n) for n in range(4)])
+def test_further_pages_are_counted():
+    data = image_bytes("TIFF", save_all=True, append_images=[picture(seed=n) for n in range(4)])
     for short_side in (None, 24):
         assert ingested(data, short_side=short_side)[0]["notes"] == {common.PAGES_LEFT_OUT: 4}
     for transcode in (False, True):
         assert ingested([data, data], transcode=transcode)[0]["notes"] == {common.PAGES_LEFT_OUT: 8}
-
-
-@pytest.mark.parametrize(("alpha", "notes"), [(255, None), (100, {pictures._ALPHA_LEFT_OUT: 1})])
-def test_transparency_is_counted_where_there_is_any(alpha, notes):
-    image, file = picture(), io.BytesIO()
-    image.putalpha(alpha)
-    image.save(file, "PNG")
-    assert ingested(file.getvalue())[0].get("notes") == notes
 
 
 def test_jpeg_xl_names_its_extra(monkeypatch):
@@ -254,4 +246,5 @@ def test_jpeg_xl(tmp_path):
         "ff0a4104250020260800010038004b188b15805dd67f14294f4df4010800010038004b188b15805dd67f14294f4df401"
         "0800050038004b188b15805dd67f14294f4df401"
     )
-    assert ingested(three_red_frames)[0]["notes"] == {pictures._ANIMATION_LEFT_OUT: 1}
+    with pytest.raises(MediaError, match="animat"):
+        ingested(three_red_frames)

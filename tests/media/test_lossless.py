@@ -106,7 +106,6 @@ FRAME_FILES = {
     "png": lambda seed: image_bytes("PNG", SIZE, seed),
     "tiff": lambda seed: image_bytes("TIFF", SIZE, seed),
     "grey": lambda seed: image_file(noise((*SIZE, 1), seed=seed)),
-    "alpha": lambda seed: image_file(noise((*SIZE, 4), seed=seed)),
     "palette": lambda seed: image_file(noise((*SIZE, 1), high=4, seed=seed), palette=PALETTE),
     "deep": lambda seed: deep_png(seed, 3),
     "deep grey": lambda seed: deep_png(seed, 1),
@@ -120,6 +119,13 @@ def test_frame_files_and_stills_do_too(kind, tmp_path):
     for video, default in zip(packed(items, tmp_path, **LOSSLESS), packed(items, tmp_path), strict=True):
         assert_same_pixels(video, default, [one for one in READS if one.get("size") != 70])
         assert psnr(video.read(size=70), default.read(size=70)) > 40
+
+
+def test_files_with_transparency_stay_as_they_are(tmp_path):
+    """Tiles hold one set of numbers, and these have two: as shown and as stored."""
+    items = [Item("frames", [image_file(noise((*SIZE, 4), seed=seed)) for seed in range(2)])]
+    video, default = packed(items, tmp_path, **LOSSLESS)[0], packed(items, tmp_path)[0]
+    assert (video.codec, np.array_equal(video.read(), default.read())) == ("png", True)
 
 
 def test_jpegs_stay_as_they_are(tmp_path):

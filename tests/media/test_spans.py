@@ -139,7 +139,9 @@ def test_fps_thins_a_span_and_its_arrays(files, name, tmp_path):
         Item("wrong", span, arrays={"number": np.arange(29)}),
     ]
     report = pack(items, tmp_path / "a.lmdb", workers=1, transcode=True, fps=12, crf=5)
-    assert dict(report.skipped) == {"wrong": "it has 30 frames, but its array 'number' has 29 rows"}
+    assert dict(report.skipped) == {
+        "wrong": "it has 12 frames after --fps, but its array 'number' has 29 rows"
+    }
     store, whole = Store(report.path), plain_decode(files / name)
     assert store["span"].read_array("number")[:5].tolist() == [22, 24, 27, 29, 32]
     for video in store:

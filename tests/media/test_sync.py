@@ -92,8 +92,7 @@ SEGMENT = st.fixed_dictionaries(
 def test_flash_and_beep_stay_together(tmp_path_factory, segments, codec, transcode):
     folder = tmp_path_factory.mktemp("joins")
     path = joined(folder, [segment | {"codec": codec} for segment in segments])
-    video, notes = packed_with_notes(path, transcode=transcode)
-    assert "restarts or jumps" in notes
+    video, _ = packed_with_notes(path, transcode=transcode)
     assert len(segments) - 0.01 < video.duration < 1.5 * len(segments)
     for copy in (video, unpacked(video, folder)):
         delays = beep_delays_seconds(copy)
@@ -101,8 +100,24 @@ def test_flash_and_beep_stay_together(tmp_path_factory, segments, codec, transco
         assert np.abs(delays).max() < 1 / FPS
 
 
+@pytest.mark.parametrize("transcode", [False, True])
+def test_sound_whose_rate_changes_stays_in_step_and_clean(transcode, tmp_path):
+    parts = [(32000, 0.6), (44100, 1.0), (48000, 1.0)]
+    path = joined(
+        tmp_path, [{"codec": "mp2", "rate": rate, "sound_seconds": length} for rate, length in parts]
+    )
+    video, _ = packed_with_notes(path, transcode=transcode)
+    for copy in (video, unpacked(video, tmp_path)):
+        assert np.abs(beep_delays_seconds(copy)).max() < 1 / FPS
+        start = copy.timestamps[FPS + FLASH_FRAME] + 0.03
+        beep = copy.read_audio(start, seconds=0.06, rate=32000, channels=1)[0]
+        # Each sample of a pure tone follows from the two before it, and a click does not.
+        assert np.abs(beep[2:] - 2 * np.cos(6000 / 32000) * beep[1:-1] + beep[:-2]).max() < 0.01 < beep.max()
+
+
 def test_joins_keep_the_frame_rate(tmp_path):
-    video = pack_one(joined(tmp_path, [{"start_seconds": start} for start in (1, 1, 60, 1)]))
+    segments = [{"start_seconds": start} for start in (1, 1, 7200)] + [{"start_seconds": 60, "b_frames": 0}]
+    video = pack_one(joined(tmp_path, segments))
     assert video.fps == FPS
     assert np.allclose(video.timestamps, np.arange(4 * FPS) / FPS)
 

@@ -55,17 +55,16 @@ def test_a_lost_picture_is_not_replaced_by_its_neighbour(tmp_path):
     for name in ("gap", "renamed", "slow", "strange"):
         write_frames(tmp_path / "lq" / name, range(4))
     write_frames(tmp_path / "gt/gap", [0, 1, 3])
-    write_frames(tmp_path / "gt/renamed", range(8, 12), "f{}.png")
+    write_frames(tmp_path / "gt/renamed", range(4), "f{}.png")
     write_frames(tmp_path / "gt/slow", [0, 2])
-    write_frames(tmp_path / "gt/strange", [0], "f{}.png")
+    write_frames(tmp_path / "gt/strange", range(8, 12), "f{}.png")
     report = pack(
         tmp_path / "lq", tmp_path / "a", frame_folders=True, streams={"gt": tmp_path / "gt"}, workers=1
     )
-    reasons(
-        report, {"gap": "lacks its frame 00002", "strange": "no name", "strange/f0.png (--stream gt)": ""}
-    )
+    unpaired = {f"strange/f{number}.png (--stream gt)": "" for number in range(8, 12)}
+    reasons(report, {"gap": "lacks its frame 00002", "strange": "neither names nor numbers"} | unpaired)
     found = {video.key: numbers_in(video.stream("gt").read()) for video in Store(report.path)}
-    assert found == {"renamed": [8, 9, 10, 11], "slow": [0, 0, 2, 2]}
+    assert found == {"renamed": [0, 1, 2, 3], "slow": [0, 0, 2, 2]}
 
 
 def test_files_are_paired_only_without_doubt(tmp_path):
@@ -79,7 +78,6 @@ def test_files_are_paired_only_without_doubt(tmp_path):
     assert found == {"1.png": [0], "2.png": [2], "6x2.png": [6]}
     expected = {"3.png": "both 3x2.png and 3x4.png", "4.png": "nothing of its name", "5.jpg": "same name"}
     reasons(report, expected | {"5.png": "same name", "1x4.png (--stream lq)": "no item"})
-    assert any(note.startswith("In 2 items, such as '2.png': files were paired") for note in report.notes)
     assert Store(report.path).classes == []
 
 
@@ -101,10 +99,10 @@ def test_sidecars_become_fields(tmp_path):
         {"score": 1.5, "text": "one\ntwo", "json_text": "other"},
         {"text": "café"},
         {"json": [1, 2]},
-        {},
+        *[{}] * 4,
     ]
-    reasons(report, {"d.png": "not valid JSON", "e.png": "nested", "f.png": "f.json", "lost.txt": "nothing"})
-    for words in ("'b.png': a sidecar is not UTF-8", "'g.png': a file has no .txt", "`json_text`"):
+    reasons(report, {"lost.txt": "nothing"})
+    for words in ("'b.png': a sidecar is not UTF-8", "3 items, such as 'd.png': its .json", "`json_text`"):
         assert any(words in note for note in report.notes)
 
 

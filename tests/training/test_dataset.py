@@ -27,7 +27,9 @@ from tools.support.media import image_bytes, psnr
 
 
 def fake(num_frames=100, height=240, width=320):
-    return SimpleNamespace(key="fake", num_frames=num_frames, height=height, width=width, fps=30.0)
+    return SimpleNamespace(
+        key="fake", num_frames=num_frames, height=height, width=width, true_size=(height, width), fps=30.0
+    )
 
 
 def draws(function, video, count=400):

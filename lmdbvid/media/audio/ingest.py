@@ -26,9 +26,8 @@ from lmdbvid.media.track import MARK_EVERY, add_note, add_notes
 from .decoder import SteadySamples, decode_packet, open_decoder, to_samples
 from .drift import Drift
 from .samples import plain_layout
-from .track import ROW, RUN_UP_SECONDS, AudioCodec, AudioTrack
+from .track import PCM, ROW, RUN_UP_SECONDS, AudioCodec, AudioTrack
 
-_PCM = "pcm_f32le"
 _MAX_PRIMING_PACKETS = 8  # that a decoder may take before it gives anything
 _CODECS_WITH_SPLIT_FRAMES = ("wmapro", "wmalossless", "wmavoice")  # a sound packet of theirs may give nothing
 _MAX_GAP_SECONDS = 3600  # a longer step in the timestamps is a broken clock
@@ -103,7 +102,7 @@ def _describe_codec(context: AudioCodecContext, *, as_pcm: bool) -> AudioCodec:
         options={},
     )
     if as_pcm:
-        codec.update({"name": _PCM, "decoder": _PCM, "extradata": b"", "bit_rate": 0})
+        codec.update({"name": PCM, "decoder": PCM, "extradata": b"", "bit_rate": 0})
     return codec
 
 

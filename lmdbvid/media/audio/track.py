@@ -20,6 +20,7 @@ ROW = np.dtype(
     ]
 )
 
+PCM = "pcm_f32le"  # of sound whose packets do not decode outside their container
 RUN_UP_SECONDS = 0.3  # decoded before a span, for decoders and the resampler to settle
 RUN_UP_PACKETS = 2  # a packet's samples may depend on those before it, however long packets are
 
@@ -48,3 +49,8 @@ class AudioTrack(TypedDict):
 
 def packet_table(sound: AudioTrack, blob: Blob) -> PagedArray:
     return PagedArray(blob, sound["table"], ROW)
+
+
+def is_stored_as_samples(sound: AudioTrack) -> bool:
+    """Whether packing decoded it. A file's own PCM has a bit rate."""
+    return (sound["codec"]["name"], sound["codec"]["bit_rate"]) == (PCM, 0)

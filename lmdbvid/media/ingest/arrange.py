@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lmdbvid.errors import MediaError
-from lmdbvid.io import paths
 from lmdbvid.media.container import open_container
 from lmdbvid.media.decode import images
 from lmdbvid.media.pixels.orientation import TRANSPOSE
@@ -65,11 +63,9 @@ def _orientation_beside(picture: _Glance, values: _Glance, name: str) -> int:
     return picture.exif_orientation if own_form == picture_form else 0
 
 
-def holds_values(path: str) -> bool:
+def holds_values(image: bytes) -> bool:
     """Whether a further stream that begins with this image is raw without being told."""
-    with contextlib.suppress(OSError, MediaError), paths.open_binary(path) as file:
-        return _glance(StreamSource(read_image_file(file))).holds_values
-    return False
+    return _glance(StreamSource(image)).holds_values
 
 
 def _glance(stream: StreamSource) -> _Glance:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import unicodedata
@@ -9,8 +10,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from lmdbvid.errors import InputError
+from lmdbvid.errors import InputError, MediaError
+from lmdbvid.io import paths
 from lmdbvid.media.ingest.arrange import holds_values
+from lmdbvid.media.ingest.files import read_image_file
 from lmdbvid.scratch import temporary_database
 from lmdbvid.sources.folder import FolderSource, Found, may_be_media
 from lmdbvid.sources.frame_names import is_image, natural_key, numbers_of, why_not_one_video
@@ -72,7 +75,7 @@ class ParallelFolder:
             )
         self._index.use(own.values())
         is_held = [number not in own for number in range(len(frames))]
-        is_raw = self._raw or holds_values(self._folder.path_of(images[0]))
+        is_raw = self._raw or _holds_values(self._folder.path_of(images[0]))
         if any(is_held) and not is_raw and not _is_slower_rate(list(own), len(frames)):
             raise InputError(
                 f"--stream {self.stream} lacks its frame {os.path.basename(frames[is_held.index(True)])}; "
@@ -109,6 +112,13 @@ class ParallelFolder:
         """Once every item has asked for its partner."""
         for key in self._index.unused():
             yield Skipped(f"{key} (--stream {self.stream})", "no item or frame was paired with it")
+
+
+def _holds_values(path: str) -> bool:
+    """What is wrong with the file is left for packing it to say."""
+    with contextlib.suppress(OSError, MediaError), paths.open_binary(path) as file:
+        return holds_values(read_image_file(file))
+    return False
 
 
 def _by_number(frames: list[str], images: list[str]) -> dict[int, str]:

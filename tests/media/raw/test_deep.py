@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from av.video.reformatter import VideoReformatter
 
-from lmdbvid import Item, Store, Stream, pack
-from tools.support.media import encode
+from lmdbvid import Item, Store, pack
+from tools.support.media import encode, image_bytes
 from tools.support.values import PALETTE, handwritten_png, image_file, noise, video_file
 
 SIZE = (48, 64)
@@ -93,7 +93,7 @@ def test_8_bits_reach_the_full_range(store):
 
 
 @pytest.mark.parametrize("transcode", [False, True])
-def test_masks_and_depth_that_are_packed_as_pictures_get_a_note(tmp_path, transcode):
+def test_a_further_stream_of_ids_or_depth_is_raw_and_a_doubtful_one_gets_a_note(tmp_path, transcode):
     ids = noise((*SIZE, 1), high=4)
     suspects = {
         "palette": [image_file(ids, palette=PALETTE)] * 2,
@@ -101,10 +101,8 @@ def test_masks_and_depth_that_are_packed_as_pictures_get_a_note(tmp_path, transc
         "deep": image_file(DEEP_GREY[0]),
         "video": video_file(DEEP_GREY, "gray16le"),
     }
-    items = [Item(key, media) for key, media in suspects.items()]
-    items += [Item(f"raw {key}", Stream(media, raw=True)) for key, media in suspects.items()]
-    items += [Item("photo", image_file(noise((*SIZE, 1)), palette=noise(768).tobytes()))]
+    items = [Item(key, {"video": image_bytes("PNG", SIZE), "it": media}) for key, media in suspects.items()]
     store = Store(pack(items, tmp_path / "pack", workers=1, progress=False, transcode=transcode).path)
-    notes = {video.key: video.reader.track.get("notes", {}) for video in store}
-    counts = {key: count for key in notes for note, count in notes[key].items() if "raw=True" in note}
-    assert counts == {"palette": 2, "grey": 1, "deep": 1, "video": 1}
+    tracks = {video.key: video.stream("it").reader.track for video in store}
+    assert [key for key, track in tracks.items() if "raw" not in track] == ["grey"]
+    assert [key for key, track in tracks.items() if "raw=True" in str(track.get("notes"))] == ["grey"]

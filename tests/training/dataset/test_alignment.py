@@ -177,8 +177,9 @@ def test_all_markers_land_on_each_other(
                 box = np.zeros(4) if found is None else found * (shape[::-1] * 2)
                 for name in pictures if found is not None else ():
                     assert_lands(planes[name][number], box, shape, slack)
-                if found is not None and found.min() > 0 and found.max() < 1:  # it is whole, so still square
-                    assert abs(box[2] - box[0] - box[3] + box[1]) <= slack
+                if found is not None and found.min() > 0 and found.max() < 1:  # it is whole
+                    is_square = abs(box[2] - box[0] - box[3] + box[1]) <= slack
+                    assert is_square or (mask == "mask" and pixel_aspect != 1)
                 for given_box in by_frame(sample[boxes])[number] if fields else ():
                     assert_lands(planes[pictures[0]][number], given_box, shape, slack)
         for plane, centre in zip(planes["own"], by_frame(sample["centres"]), strict=True) if fields else ():

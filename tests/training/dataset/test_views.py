@@ -171,8 +171,8 @@ def test_a_video_that_was_shrunk_from_an_unknown_size_needs_it(tmp_path, monkeyp
     item = Item("a", encode(tmp_path / "a.mp4", frames=2), meta={"it": [[0, 0, 64, 48]]})
     path, start = packed_items(tmp_path, [item], transcode=True, short_side=48), StoredItem.__init__
 
-    def as_released(self, *arguments):
-        start(self, *arguments)
+    def as_released(self, *arguments, **options):
+        start(self, *arguments, **options)
         track = self.record["streams"]["video"]
         track["shrunk"] = bool(track.pop("source_size"))
 

@@ -69,10 +69,8 @@ class PictureLoader:
         shape = (image.height, image.width)
         shrinks, is_jpeg = self._target.shrunk(shape) != shape, image.format in _JPEG_FORMATS
         is_deep = images.is_deep(image) or has_deep_channels(image, data)
-        if (
-            self._target.is_lossless and is_jpeg and not shrinks
-        ):  # it is smaller so, and its index makes it quick
-            raise StaysAFileError
+        if self._target.is_lossless and is_jpeg and not shrinks:
+            raise StaysAFileError  # it is smaller so, and its index makes it quick
         stored = all_bits(image, data) if self._target.is_lossless and image.mode != "F" else None
         values = images.shown_pixels(image, data)
         if stored is not None and np.array_equal(as_8_bit_rgb(stored), values):

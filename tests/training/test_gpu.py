@@ -33,6 +33,7 @@ from lmdbvid.media.reading.canvas import Output
 from lmdbvid.training.gpu import delivery
 from lmdbvid.training.gpu.nvdec import Nvdec
 from lmdbvid.training.loader import loader
+from tools.support.colors import BT2020, HLG
 from tools.support.commands import python
 from tools.support.media import encode, image_bytes, psnr
 from tools.support.values import LOSSLESS_HEVC, noise, video_file
@@ -305,6 +306,23 @@ def test_nv12_agrees_with_the_cpu(crop, kinds, gpu_loader):
         assert psnr(got["video"].cpu(), wanted["video"]) > 37, got["key"]
         assert torch.equal(got["frame_indices"].cpu(), wanted["frame_indices"])
     assert (ours.stats()["cpu_decoded"], ours.stats()["gpu_decoded"] >= 8) == (2, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*was decoded on the CPU")
+def test_hdr_is_left_to_the_cpu(tmp_path, gpu_loader):
+    def prepare(stream):
+        context = stream.codec_context
+        context.color_primaries, context.color_trc, context.colorspace = BT2020, HLG, BT2020
+
+    video = encode(
+        tmp_path / "a.mp4", frames=6, size=(160, 192), prepare=prepare
+    )  # of 8 bits, which NVDEC takes
+    path = pack([Item("a", video)], tmp_path / "a.lmdb", workers=1).path
+    for colors, on_cpu in (("stored", 0), ("shown", 1)):
+        dataset = LMDBVideoDataset(Store(path, colors=colors), frames=6)
+        (batch,) = ours = gpu_loader(dataset)
+        assert psnr(batch["video"][0].cpu(), dataset[0]["video"]) > 37
+        assert min(1, ours.stats()["cpu_decoded"]) == on_cpu
 
 
 def test_raw_streams_bypass_the_gpu(tmp_path, gpu_loader):

@@ -51,6 +51,10 @@ $(CORE): setup.py $(wildcard lmdbvid/media/core/*.[ch])
 	$(if $(CONDA),,$(error MinIO comes from conda-forge: install micromamba, mamba or conda))
 	$(CONDA) create -qy -p $(abspath $@) --override-channels -c conda-forge minio-server || { rm -rf $@; exit 1; }
 
+# The same for Azure.
+.azurite:
+	npm install --silent --no-audit --no-fund --prefix $@ azurite@3.35.0 || { rm -rf $@; exit 1; }
+
 $(PEERS)/.ready: pyproject.toml tools/setup_env.py benchmarks/requirements.txt
 	$(PYTHON) tools/setup_env.py $(PEERS) --peers
 	touch $@

@@ -211,7 +211,7 @@ def main() -> None:
     layouts = built(folder / f"peers-{options.clips}", partial(remote_peers.write_layouts, repeated))
     with (
         tempfile.TemporaryDirectory(dir=WORK) as scratch,
-        minio.running(Path(scratch, "minio")) as server,
+        minio.Minio(Path(scratch, "minio")) as server,
         relaying(server.port) as relay,
     ):
         minio.isolate(relay.url)

@@ -353,7 +353,7 @@ def merge(
         overwrite: Replace an existing pack, once the new one is complete. It may be one of `packs`.
     """
     if isinstance(packs, str | os.PathLike | Store) or not packs:
-        raise InputError(f"merge takes a list of packs, such as ['a.lmdb', 'b.lmdb'], not {packs!r}.")
+        raise InputError("merge takes a list of one or more packs, such as ['a.lmdb', 'b.lmdb'].")
     for one in packs:  # these refusals come before anything is created
         open_pack(one)
     folder = _folder_to_write(output)

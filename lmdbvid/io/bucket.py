@@ -13,13 +13,17 @@ from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any, TypeVar
 
+from fsspec.spec import AbstractBufferedFile
+
 from lmdbvid.errors import StorageError
 
-from .filesystems import classified_errors, file_system, http_status
+from .clients import Client, seconds_for
+from .failures import chain, status_of
 from .folder import WORK_FOLDER, ByteSource, Progress
 from .remote_file import RemoteFile
 from .retry import Link
-from .urls import Url
+from .services import Service
+from .urls import AZURE, GOOGLE, Url
 
 PART_BYTES = 16 << 20
 MAX_PARTS = 10_000  # S3's limit, which is the lowest
@@ -35,33 +39,30 @@ class Bucket:
 
     def __init__(self, url: Url, link: Link) -> None:
         self.url, self._link = url, link
-        self._files, self._folder = file_system(url)
 
-    def _path(self, name: str) -> str:
-        return f"{self._folder}/{name}"
+    def _ask(self, name: str, action: Callable[[Service], _Result], num_bytes: int = 0) -> _Result:
+        """`num_bytes` are those that it sends."""
+        client = Client(self.url / name, self._link)
+        return self._retry(name, lambda: client.once(action, seconds_for(num_bytes)))
 
     def _retry(self, name: str, attempt: Callable[[], _Result]) -> _Result:
-        def classified() -> _Result:
-            with classified_errors(self.url / name):
-                return attempt()
-
         try:
-            return self._link.retry(self.url / name, classified)
+            return self._link.retry(self.url / name, attempt)
         except FileNotFoundError as error:
             cause = self.url.redact(str(error)).rstrip(".")
             raise StorageError(f"{self.url} cannot be written: {cause}. Does its bucket exist?") from None
 
-    def _info(self, name: str) -> dict[str, Any]:
-        return dict(self._files.info(self._path(name)))
+    def _info(self, service: Service, name: str) -> dict[str, Any]:
+        return service.info(self.url / name)
 
     def _info_or_none(self, name: str) -> dict[str, Any] | None:
-        def attempt() -> dict[str, Any] | None:
+        def attempt(service: Service) -> dict[str, Any] | None:
             try:
-                return self._info(name)
+                return self._info(service, name)
             except FileNotFoundError:
                 return None
 
-        return self._retry(name, attempt)
+        return self._ask(name, attempt)
 
     def size(self, name: str) -> int | None:
         """None if there is no such file."""
@@ -74,10 +75,10 @@ class Bucket:
         return str(info[self.tag_field]) if info else None
 
     def write(self, name: str, data: bytes) -> None:
-        self._retry(name, lambda: self._put(name, data))
+        self._ask(name, lambda service: self._put(service, name, data), len(data))
 
-    def _put(self, name: str, data: bytes, **condition: Any) -> None:
-        self._files.pipe_file(self._path(name), data, **condition)
+    def _put(self, service: Service, name: str, data: bytes, **condition: Any) -> None:
+        service.files.pipe_file(service.path(self.url / name), data, **condition)
 
     def _condition(self, tag: str | None) -> dict[str, Any]:
         """The arguments with which `_put` replaces only the file with this tag, or with None no file."""
@@ -87,18 +88,17 @@ class Bucket:
         """False if the file has another tag, which a first try whose reply was lost may have given it."""
         condition = self._condition(tag)
 
-        def attempt() -> bool:
+        def attempt(service: Service) -> bool:
             try:
-                self._put(name, data, **condition)
+                self._put(service, name, data, **condition)
             except Exception as error:
-                status = http_status(error.__cause__ or error)
-                is_gone = tag is not None and isinstance(error, FileNotFoundError)
-                if status in _UNMET or isinstance(error, FileExistsError) or is_gone:
+                unmet = FileExistsError if tag is None else FileExistsError | FileNotFoundError
+                if status_of(error) in _UNMET or any(isinstance(one, unmet) for one in chain(error)):
                     return False
                 raise
             return True
 
-        return self._retry(name, attempt)
+        return self._ask(name, attempt, len(data))
 
     @functools.cached_property
     def honours_conditions(self) -> bool:
@@ -119,11 +119,11 @@ class Bucket:
                 self.remove(name)
 
     def remove(self, name: str) -> None:
-        def attempt() -> None:
+        def attempt(service: Service) -> None:
             with contextlib.suppress(FileNotFoundError):
-                self._files.rm_file(self._path(name))
+                service.files.rm_file(service.path(self.url / name))
 
-        self._retry(name, attempt)
+        self._ask(name, attempt)
 
     def holds(self, name: str, source: ByteSource) -> bool:
         """Whether the file has exactly these bytes. It is read back unless the store's digest says so."""
@@ -142,14 +142,23 @@ class Bucket:
     def upload(self, name: str, source: ByteSource, progress: Progress = lambda _: None) -> int:
         """Returns how many bytes were sent, which is less where a stopped upload can carry on."""
         size, reported = source.size(), 0
+        client, block = Client(self.url / name, self._link), part_bytes(size)
 
         def attempt() -> None:
             nonlocal reported
-            with self._files.open(self._path(name), "wb", block_size=part_bytes(size)) as file:
+            file = client.once(lambda service: service.files.open(service.path(client.url), "wb", block))
+            written = 0
+            try:
                 for piece in source.pieces():
-                    file.write(piece)
-                    progress(max(0, file.tell() - reported))
-                    reported = max(reported, file.tell())
+                    client.once(lambda _, piece=piece: file.write(piece), seconds_for(block))  # type: ignore[misc]
+                    written += len(piece)
+                    progress(max(0, written - reported))
+                    reported = max(reported, written)
+                client.once(lambda _: file.close(), seconds_for(size))
+            except BaseException:
+                if isinstance(file, AbstractBufferedFile):
+                    file.closed = True  # or collecting it would store its part, perhaps over the next try
+                raise
 
         self._retry(name, attempt)
         if not self.holds(name, source):
@@ -179,8 +188,8 @@ class AzureBucket(Bucket):
 
 
 BUCKETS: dict[str, type[Bucket]] = {
-    **dict.fromkeys(["gs", "gcs"], GoogleBucket),
-    **dict.fromkeys(["az", "abfs", "abfss"], AzureBucket),
+    **dict.fromkeys(GOOGLE, GoogleBucket),
+    **dict.fromkeys(AZURE, AzureBucket),
 }
 
 

@@ -153,9 +153,11 @@ class DiskCache:
         descriptor = os.open(self._folder / name, os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-            yield descriptor
+            try:
+                yield descriptor
+            finally:
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a fork has copied it
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a fork has copied it
             os.close(descriptor)
 
 

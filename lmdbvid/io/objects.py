@@ -2,127 +2,70 @@
 
 from __future__ import annotations
 
-import base64
 import functools
-import urllib.parse
-import warnings
+import time
 from http import HTTPStatus
-from typing import Any
 
-from lmdbvid.errors import StorageError
-
-from . import http
-from .filesystems import classified_errors, file_system, refusal, version_tag
+from . import failures, http
+from .clients import Client, seconds_for, version_tag
 from .folder import ByteRange
 from .http import Address, RefusedError, Reply, Version
 from .retry import Link, TransientError
-from .urls import WEB, Url
+from .services import DIRECT, Service
+from .urls import Url
 
-SIGNED_SECONDS = 3600
-_S3, _GOOGLE, _AZURE = ("s3", "s3a"), ("gs", "gcs"), ("az", "abfs", "abfss")
-_CLOUDS = (*_S3, *_GOOGLE, *_AZURE)
+ADDRESS_SECONDS = 600.0  # S3 takes a signature for 15 minutes
 
 
 class RemoteObject:
-    """fsspec says where the file is and signs for it, and we send the GETs. Otherwise it sends them."""
+    """The scheme says who sends the GETs: the store's client, or we, to an address that it makes."""
 
-    def __init__(self, url: Url, link: Link) -> None:
-        self.url, self._link = url, link
+    def __init__(self, url: Url, link: Link, *, whole_bytes: int = 0) -> None:
+        """Up to `whole_bytes`, a server may send all of the file in place of a range."""
+        self.url, self._link, self._whole_bytes = url, link, whole_bytes
+        self._client = Client(url, link)
         self._address: Address | None = None  # the last that worked
-        self._region = ""  # where S3 has said that the bucket is, which signatures have to name
-        self._is_direct = url.scheme in (*WEB, "hf", *_CLOUDS)
+        self._renewal = 0.0  # when it is too old
 
     def get(self, wanted: ByteRange | None) -> Reply:
         """Some of it, or with None all. It raises FileNotFoundError only if the store says so."""
-        reply = self._link.retry(self.url, functools.partial(self._attempt, wanted))
+        attempt = self._directly if self.url.scheme in DIRECT else self._through_client
+        reply = self._link.retry(self.url, functools.partial(attempt, wanted))
         size = len(reply.data)  # a call within the sum would let another thread in
         self._link.traffic.bytes += size
         return reply
 
-    def _attempt(self, wanted: ByteRange | None) -> Reply:
-        if not self._is_direct:
-            return self._through_fsspec(wanted)
-        worked_before = self._address
-        address = worked_before or self._new_address()
-        if address is None:
-            return self._give_up_direct_requests(wanted, "these credentials cannot sign URLs")
+    def _directly(self, wanted: ByteRange | None) -> Reply:
+        now = time.monotonic()
+        worked_before = self._address if now < self._renewal else None
+        address = worked_before or self._client.address()
         try:
-            reply, self._address = http.get(self.url, address, wanted)
-            return reply
+            reply, self._address = http.get(self.url, address, wanted, self._whole_bytes)
         except RefusedError as error:
-            status, region, cause = error.status, error.region, str(error)
+            refusal = error
+        else:
+            if not worked_before:
+                self._renewal = now + ADDRESS_SECONDS
+            return reply
+        status, has_answered = refusal.status, self._link.has_answered
         if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and wanted:  # it ends before the range
-            return Reply(b"", self._attempt((0, 1)).version if wanted[0] else Version(0, ""))
-        if worked_before:
-            self._address = None
-            raise TransientError(f"{cause}, so its address is renewed")
-        if status == HTTPStatus.NOT_FOUND:
-            raise FileNotFoundError(cause)
-        if self.url.scheme in _S3 and region and region != self._region:
-            self._region = region
-            raise TransientError(f"its bucket is in {region}")
-        if self.url.scheme not in _CLOUDS:
-            raise refusal(self.url, cause)
-        try:  # fsspec may get further, as with a bucket whose requester pays
-            return self._give_up_direct_requests(wanted, f"a direct request gets {cause}")
-        except StorageError:  # its own cause is a bare "Forbidden"
-            raise refusal(self.url, cause) from None
+            return Reply(b"", self._directly((0, 1)).version if wanted[0] else Version(0, ""), wanted[0])
+        if status == HTTPStatus.NOT_FOUND and not worked_before:
+            raise FileNotFoundError(str(refusal))
+        self._address = None
+        if self._client.logging_in(lambda service: service.learn(refusal, has_answered)) or worked_before:
+            raise TransientError(f"{refusal}, so its address is renewed")
+        raise failures.refusal(self.url, str(refusal), status)
 
-    def _new_address(self) -> Address | None:
-        url = self.url
-        if url.scheme in WEB:
-            headers = dict(url.options.get("headers", {}))
-            if url.login:
-                login = base64.b64encode(urllib.parse.unquote_to_bytes(url.login)).decode()
-                headers["Authorization"] = f"Basic {login}"
-            return Address(url.without_login(), headers)
-        if self._region:
-            client = {**url.options.get("client_kwargs", {}), "region_name": self._region}
-            url = Url(url.with_secrets(), {**url.options, "client_kwargs": client})
-        files, path = file_system(url)
-        with classified_errors(url):
-            if url.scheme == "hf":
-                return _hub_address(url, files, path)
-            if url.scheme in _GOOGLE:  # only a service account could sign, but every login has a token
-                files.credentials.apply(headers := {})
-                return Address(files.url(path), headers)
-            if url.scheme in _AZURE and files.service_client.credential is None:  # public, or with a SAS
-                return Address(files.service_client.get_blob_client(*files.split_path(path)[:2]).url, {})
-        try:
-            return Address(files.sign(path, expiration=SIGNED_SECONDS), {})
-        except Exception:  # whatever the cause is, reading through the file system will name it, or work
-            return None
-
-    def _give_up_direct_requests(self, wanted: ByteRange | None, cause: str) -> Reply:
-        reply = self._through_fsspec(wanted)
-        self._is_direct = False
-        warnings.warn(f"{self.url.scheme}:// is read through fsspec, which is slower: {cause}.", stacklevel=1)
-        return reply
-
-    def _through_fsspec(self, wanted: ByteRange | None) -> Reply:
+    def _through_client(self, wanted: ByteRange | None) -> Reply:
         """It gives no version with the bytes, so that is asked for afterwards."""
-        files, path = file_system(self.url)
-        with classified_errors(self.url):
-            start, end = (wanted[0], wanted[0] + wanted[1]) if wanted else (None, None)
-            data = files.cat_file(path, start=start, end=end)
-            about = files.info(path)
-        if len(data) != len(range(about["size"])[start:end]):
-            raise TransientError("the reply was cut short")
-        return Reply(data, Version(about["size"], version_tag(about)))
+        start, end = (wanted[0], wanted[0] + wanted[1]) if wanted else (0, None)
 
+        def read(service: Service) -> Reply:
+            data = service.files.cat_file(service.path(self.url), start=start, end=end)
+            about = service.info(self.url)
+            if len(data) != len(range(about["size"])[start:end]):
+                raise TransientError("the reply was cut short")
+            return Reply(data, Version(about["size"], version_tag(about)), start)
 
-def _hub_address(url: Url, files: Any, path: str) -> Address:
-    """Not `files.url()`, which lists the folder to learn that this is a file."""
-    from huggingface_hub import hf_hub_url
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
-    try:
-        found = files.resolve_path(path)
-    except FileNotFoundError:  # the hub says the same of one that is private
-        raise refusal(url, "the hub has no such repository or revision, or none for this token") from None
-    if hasattr(found, "repo_id"):
-        place = {"repo_type": found.repo_type, "revision": found.revision, "endpoint": files.endpoint}
-        address = hf_hub_url(found.repo_id, found.path_in_repo, **place)
-    else:
-        address = files.url(path)  # a bucket's
-    return Address(address, build_hf_headers(token=files.token))
+        return self._client.once(read, seconds_for(wanted[1] if wanted else 0))

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from lmdbvid.compat import cached_property
-from lmdbvid.errors import InputError, StorageError
+from lmdbvid.errors import StorageError
 
 from .cache import DiskCache
-from .filesystems import classified_errors, file_system
+from .clients import Client
 from .folder import ByteSource, Folder, Original, Progress, Traffic
 from .http import Version
 from .local import LocalFolder, open_file
 from .objects import RemoteObject
 from .remote_file import RemoteFile
 from .retry import Link
+from .services import refuse_if_read_only
 from .url_path import UrlPath
-from .urls import WEB, Url
+from .urls import S3, WEB, Url
 
 if TYPE_CHECKING:
     from .bucket import Bucket
@@ -57,25 +58,14 @@ class RemoteFolder(Folder):
     def for_writing(self) -> Folder:
         if self.url.scheme == "file":  # a mount that is read through the cache
             return LocalFolder(Path(os.path.realpath(self.path.removeprefix("file://"))))
-        if self.url.scheme in WEB:
-            raise InputError(
-                f"{self.url} is on a web server, which can only be read. Use its store's own URL, such as "
-                "s3://bucket/train.lmdb, or make a local copy with `lmdbvid copy`."
-            )
+        refuse_if_read_only(self.url)
         return RemoteFolder(self.url, None)
 
     def sizes(self) -> dict[str, int]:
         if self.url.scheme in WEB:
             raise StorageError(f"{self.url} is on a web server, which cannot list files.")
-        files, path = file_system(self.url)
-
-        def attempt() -> dict[str, int]:
-            with classified_errors(self.url):
-                entries = files.ls(path, detail=True)
-            return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries}
-
         try:
-            return self.link.retry(self.url, attempt)
+            return {name: entry["size"] for name, entry in Client(self.url, self.link).entries().items()}
         except FileNotFoundError:
             return {}
 
@@ -111,7 +101,7 @@ class RemoteFolder(Folder):
         from .bucket import BUCKETS, Bucket  # here, so that readers load nothing that writes
         from .s3 import S3Bucket
 
-        kind = S3Bucket if self.url.scheme in ("s3", "s3a") else BUCKETS.get(self.url.scheme, Bucket)
+        kind = S3Bucket if self.url.scheme in S3 else BUCKETS.get(self.url.scheme, Bucket)
         return kind(self.url, self.link)
 
     def write(self, name: str, data: bytes) -> None:

@@ -18,7 +18,8 @@ from .folder import Traffic
 from .urls import Url
 
 PATIENCE_SECONDS = 600.0
-FIRST_CONTACT_SECONDS = 5.0  # a store that has never answered is more likely mistyped than down
+# A store that has never answered is more likely mistyped than down, and one that talks nonsense is not down.
+SHORT_PATIENCE_SECONDS = 5.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 10.0
 _WARN_AFTER_SECONDS = 15.0
 
@@ -42,9 +43,11 @@ def give_up_when(event: threading.Event) -> None:
 class TransientError(Exception):
     """Asking again may help."""
 
-    def __init__(self, cause: str, *, answered: bool = True, wait_seconds: float = 0.0) -> None:
+    def __init__(
+        self, cause: str, *, answered: bool = True, is_malformed: bool = False, wait_seconds: float = 0.0
+    ) -> None:
         super().__init__(cause)
-        self.answered, self.wait_seconds = answered, wait_seconds
+        self.answered, self.is_malformed, self.wait_seconds = answered, is_malformed, wait_seconds
 
 
 class Link:
@@ -76,11 +79,12 @@ class Link:
             except TransientError as error:
                 self.has_answered |= error.answered
                 cause, wait_seconds = url.redact(str(error)), error.wait_seconds
+                is_outage = self.has_answered and not error.is_malformed
             else:
                 self.has_answered = True
                 return result
             waited = time.monotonic() - start
-            if waited > (PATIENCE_SECONDS if self.has_answered else FIRST_CONTACT_SECONDS):
+            if waited > (PATIENCE_SECONDS if is_outage else SHORT_PATIENCE_SECONDS):
                 raise StorageError(
                     f"{url} has not answered properly for {waited:.0f} s: {cause}. Check the address and the "
                     "network, and try again."

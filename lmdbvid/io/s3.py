@@ -16,16 +16,14 @@ from lmdbvid.errors import StorageError
 
 from . import bucket
 from .bucket import Bucket, md5, part_bytes
+from .clients import seconds_for
 from .folder import ByteRange, ByteSource, Progress
 from .memory import in_background
-from .retry import Link, TransientError
-from .urls import Url
+from .retry import TransientError
+from .services import Service
 
 PARTS_IN_FLIGHT = 4
 _MAX_PART_BYTES = 5 << 30
-# The client's own timeout starts only once a body is sent, so a server that stops before that would hang us.
-# A try at 1 MB gets 30 + 1,000,000 / 16,000 = 92 seconds.
-SEND_SECONDS, _SLOWEST_BYTES_PER_SECOND = 30.0, 16_000
 # With the status 400 or 409, though they pass: damage on the way, a stall, or another write at the same time.
 _TRANSIENT_CODES = (
     "BadDigest",
@@ -47,33 +45,28 @@ class _Part(NamedTuple):
 class S3Bucket(Bucket):
     tag_field = "ETag"
 
-    def __init__(self, url: Url, link: Link) -> None:
-        super().__init__(url, link)
-        self._files.retries = 1  # s3fs would send a part again from where its last try stopped reading
-
-    def _key(self, name: str) -> str:
-        return self._path(name).partition("/")[2]
-
-    def _call(self, method: str, **arguments: Any) -> dict[str, Any]:
+    def _call(self, service: Service, method: str, name: str, **arguments: Any) -> dict[str, Any]:
         """It adds the user's `s3_additional_kwargs`, such as those for encryption."""
-        name = self._folder.partition("/")[0]
-        if "Body" in arguments:
-            arguments["timeout"] = SEND_SECONDS + arguments["ContentLength"] / _SLOWEST_BYTES_PER_SECOND
+        files = service.files
+        bucket, _, key = service.path(self.url / name).partition("/")
+        arguments["Prefix" if method == "list_multipart_uploads" else "Key"] = key
+        # Unlike a call that is left behind, one that is cancelled frees its connection and its body.
+        timeout = 0.9 * seconds_for(arguments.get("ContentLength", 0))
         try:
-            return dict(self._files.call_s3(method, self._files.req_kw, Bucket=name, **arguments))
+            return dict(files.call_s3(method, files.req_kw, Bucket=bucket, timeout=timeout, **arguments))
         except OSError as error:
             if _code(error) in _TRANSIENT_CODES:
                 raise TransientError(_code(error)) from None
             raise
 
-    def _info(self, name: str) -> dict[str, Any]:
+    def _info(self, service: Service, name: str) -> dict[str, Any]:
         """s3fs's own also lists a folder of that name."""
-        reply = self._call("head_object", Key=self._key(name))
+        reply = self._call(service, "head_object", name)
         return {"size": reply["ContentLength"], "ETag": reply["ETag"]}
 
-    def _put(self, name: str, data: bytes, **condition: Any) -> None:
+    def _put(self, service: Service, name: str, data: bytes, **condition: Any) -> None:
         with _body([data]) as body:
-            self._call("put_object", Key=self._key(name), **body, **condition)
+            self._call(service, "put_object", name, **body, **condition)
 
     def _condition(self, tag: str | None) -> dict[str, Any]:
         return {"IfMatch": tag} if tag else {"IfNoneMatch": "*"}
@@ -114,19 +107,20 @@ class S3Bucket(Bucket):
         return sent
 
     def _request(self, name: str, method: str, **arguments: Any) -> dict[str, Any]:
-        return self._retry(name, lambda: self._call(method, Key=self._key(name), **arguments))
+        return self._ask(name, lambda service: self._call(service, method, name, **arguments))
 
     def _unfinished(self, name: str) -> list[str]:
         """The ids of this file's uploads, oldest first. Without the right to list them, none is resumed."""
 
-        def attempt() -> list[str]:
+        def attempt(service: Service) -> list[str]:
             try:
-                uploads = self._call("list_multipart_uploads", Prefix=self._key(name)).get("Uploads", [])
+                uploads = self._call(service, "list_multipart_uploads", name).get("Uploads", [])
             except PermissionError:
                 return []
-            return [upload["UploadId"] for upload in uploads if upload["Key"] == self._key(name)]
+            key = service.path(self.url / name).partition("/")[2]
+            return [upload["UploadId"] for upload in uploads if upload["Key"] == key]
 
-        return self._retry(name, attempt)
+        return self._ask(name, attempt)
 
     def _arrived_parts(self, name: str, upload: str) -> dict[int, str]:
         """Their ETags, by number."""
@@ -161,14 +155,15 @@ class S3Bucket(Bucket):
     def _send_part(self, name: str, upload: str, number: int, source: ByteSource, wanted: ByteRange) -> str:
         with _body(source.pieces(wanted)) as body:
 
-            def attempt() -> str:
+            def attempt(service: Service) -> str:
                 body["Body"].seek(0)
-                reply = self._call(
-                    "upload_part", Key=self._key(name), UploadId=upload, PartNumber=number, **body
+                return str(
+                    self._call(service, "upload_part", name, UploadId=upload, PartNumber=number, **body)[
+                        "ETag"
+                    ]
                 )
-                return str(reply["ETag"])
 
-            return self._retry(name, attempt)
+            return self._ask(name, attempt, body["ContentLength"])
 
 
 def _part_ranges(file_bytes: int) -> list[ByteRange]:

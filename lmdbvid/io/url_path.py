@@ -7,22 +7,21 @@ import functools
 import io
 import os
 import urllib.parse
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lmdbvid.errors import InputError, StorageError
 
-from .filesystems import classified_errors, file_system, version_tag
 from .retry import Link
 from .urls import WEB, Url
 
 if TYPE_CHECKING:
+    from .clients import Client
     from .http import Version
 
 MAX_REQUEST_BYTES = 8 << 20
+MAX_UNRANGED_BYTES = 64 << 20  # of a file that its server sends only whole
 _FIRST_REQUEST_BYTES = 64 << 10
-
-_Result = TypeVar("_Result")
 
 
 class Status(NamedTuple):
@@ -58,7 +57,7 @@ class UrlPath(str):
             return self._status
         try:
             if self.can_be_listed:
-                return _status_of(self._ask(lambda files, path: files.info(path)))
+                return _status_of(self._client().info())
             return Status(False, *_Reader(self, self._link).version())
         except FileNotFoundError:
             return None
@@ -70,10 +69,11 @@ class UrlPath(str):
                 f"{self} is on a web server, which cannot list files. Name them instead: shards by a pattern "
                 "such as {000..099}.tar, and other files as Items."
             )
-        own_path = file_system(self.url)[1].rstrip("/")
-        for entry in self._ask(lambda files, path: files.ls(path, detail=True)):
-            if entry["name"].rstrip("/") != own_path:  # an empty object, by which consoles mark a folder
-                yield entry["name"].rstrip("/").rpartition("/")[2], _status_of(entry)
+        try:
+            entries = self._client().entries()
+        except FileNotFoundError:
+            raise _not_found() from None
+        yield from ((name, _status_of(entry)) for name, entry in entries.items())
 
     def open(self) -> io.BufferedReader:
         file: io.BufferedReader = io.BufferedReader(_Reader(self, self._link))
@@ -90,16 +90,10 @@ class UrlPath(str):
                 return
             offset += wanted
 
-    def _ask(self, question: Callable[[Any, str], _Result]) -> _Result:
-        def attempt() -> _Result:
-            with classified_errors(self.url):
-                return question(files, path)
+    def _client(self) -> Client:
+        from .clients import Client  # here, so that local files need no HTTP client
 
-        files, path = file_system(self.url)
-        try:
-            return self._link.retry(self.url, attempt)
-        except FileNotFoundError:
-            raise _not_found() from None
+        return Client(self.url, self._link)
 
 
 @functools.lru_cache(maxsize=256)
@@ -109,6 +103,8 @@ def _link_to(scheme: str, authority: str) -> Link:
 
 
 def _status_of(about: dict[str, Any]) -> Status:
+    from .clients import version_tag
+
     return Status(about["type"] == "directory", about.get("size") or 0, version_tag(about))
 
 
@@ -122,10 +118,11 @@ class _Reader(io.RawIOBase):
     def __init__(self, path: UrlPath, link: Link) -> None:
         from .objects import RemoteObject  # here, so that local files need no HTTP client
 
-        self._path, self._object = path, RemoteObject(path.url, link)
+        self._path, self._object = path, RemoteObject(path.url, link, whole_bytes=MAX_UNRANGED_BYTES)
         self._version: Version | None = None
         self._position = self._held_offset = 0
         self._held = b""
+        self._whole: bytes | None = None  # if it came so
 
     def version(self) -> Version:
         if self._version is None:
@@ -136,6 +133,8 @@ class _Reader(io.RawIOBase):
     def fetch(self, offset: int, size: int) -> bytes:
         if self._version and offset >= self._version.size:
             return b""
+        if self._whole is not None:
+            return self._whole[offset : offset + size]
         try:
             reply = self._object.get((offset, size))
         except FileNotFoundError:
@@ -145,7 +144,9 @@ class _Reader(io.RawIOBase):
         if reply is None or reply.version != (self._version or reply.version):
             raise StorageError(f"{self._path} changed while it was read. The same command carries on.")
         self._version = reply.version
-        return reply.data
+        if len(reply.data) == reply.version.size:
+            self._whole = reply.data
+        return reply.data[offset - reply.offset : offset - reply.offset + size]
 
     def readable(self) -> bool:
         return True

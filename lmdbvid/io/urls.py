@@ -10,10 +10,11 @@ from typing import Any
 
 from lmdbvid.errors import InputError
 
-WEB = ("http", "https")
+WEB, S3, GOOGLE, AZURE = ("http", "https"), ("s3", "s3a"), ("gs", "gcs"), ("az", "abfs", "abfss")
 NEEDS_EXTRA = "needs the extra: pip install 'lmdbvid[remote]'"
 
-_URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?P<authority>[^/]*)(?P<rest>.*)", re.DOTALL)
+_URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?P<authority>[^/?#]*)(?P<rest>.*)", re.DOTALL)
+_UNESCAPED_PASSWORD = re.compile(r"[^@\[\]]*:(?!\d+$)[^@]*")  # an authority that ends inside its password
 _QUERY_IN_TEXT = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 _PASSWORD_IN_TEXT = re.compile(r"(?<=://)[^/\s:]*:[^/\s]*@")
 _SECRET_NAME = re.compile(
@@ -38,8 +39,14 @@ class Url:
         assert found
         self.scheme, self.options = found["scheme"].lower(), dict(options or {})
         self.authority, self.rest, self.query = found["authority"], found["rest"], ""
-        if self.scheme in WEB:  # elsewhere, a question mark is part of a name
-            self.rest, _, self.query = self.rest.partition("#")[0].partition("?")
+        if "@" in self.rest and _UNESCAPED_PASSWORD.fullmatch(self.authority):
+            raise InputError(
+                f"The password in a {self.scheme}:// URL has a /, ? or #. Write those as %2F, %3F and %23."
+            )
+        if self.scheme in WEB:
+            self.rest = self.rest.partition("#")[0]
+        if self.scheme in (*WEB, *AZURE):  # elsewhere, a question mark is part of a name
+            self.rest, _, self.query = self.rest.partition("?")
         self.rest = self.rest.rstrip("/")
 
     def __truediv__(self, name: str) -> Url:
@@ -67,6 +74,9 @@ class Url:
     def with_secrets(self) -> str:
         return self._text(self.authority, self.rest, self.query)
 
+    def without_query(self) -> str:
+        return self._text(self.authority, self.rest, "")
+
     def without_login(self) -> str:
         return self._text(self._host, self.rest, self.query)
 
@@ -79,7 +89,9 @@ class Url:
     def redact(self, text: str) -> str:
         """A library's or a server's message, which may quote a signed URL or a key."""
         text = _PASSWORD_IN_TEXT.sub("", _QUERY_IN_TEXT.sub(r"\1", text))
-        secrets = [self.login, self.query, *_secrets_in(self.options), *_secrets_in(_cloud_variables())]
+        values = [self.login.rpartition(":")[2], *(pair.partition("=")[2] for pair in self.query.split("&"))]
+        secrets = [self.login, self.query, *values, *map(urllib.parse.unquote, values)]
+        secrets += [*_secrets_in(self.options), *_secrets_in(_cloud_variables())]
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "***")
@@ -98,6 +110,7 @@ def _secrets_in(options: Mapping[str, Any], *, all_secret: bool = False) -> Iter
             yield from _secrets_in(value, all_secret=is_secret)
         elif is_secret and isinstance(value, str):
             yield from (value, value.rpartition(" ")[2])  # as in "Bearer TOKEN"
+            yield from re.findall(r"(?:Key|sig)=([^;&]+)", value)  # of Azure's connection strings
 
 
 def require_local(location: str | os.PathLike[str], what: str) -> None:

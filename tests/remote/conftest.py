@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from lmdbvid import Item, annotate, pack
-from lmdbvid.io import filesystems, memory
+from lmdbvid.io import clients, memory
 from tools.sample_media import write_video
-from tools.support.minio import environment, program, running
+from tools.support.minio import Minio, environment, program
 from tools.support.relay import relaying
+from tools.support.tls import Certificates
 from tools.support.web import serving
 
 
@@ -34,12 +35,21 @@ def web(noisy_pack, tmp_path):
         yield server
 
 
+def require(program, target):
+    if not program:
+        give_up = pytest.fail if os.environ.get("LMDBVID_REQUIRE_SERVERS") else pytest.skip
+        give_up(f"needs a server: run `make {target}`")
+
+
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("tls"))
+
+
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    if not program():
-        give_up = pytest.fail if os.environ.get("LMDBVID_REQUIRE_MINIO") else pytest.skip
-        give_up("needs MinIO: run `make .minio`")
-    with running(tmp_path_factory.mktemp("minio")) as server:
+    require(program(), ".minio")
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
 
 
@@ -49,7 +59,6 @@ def relay(minio, monkeypatch):
     with relaying(minio.port) as relay:
         for name, value in environment(relay.url).items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(filesystems, "_file_systems", {})  # earlier clients have another relay's address
         yield relay
 
 
@@ -74,5 +83,6 @@ def forget(monkeypatch):
 
     for name in ("LMDBVID_CACHE_DIR", "LMDBVID_CACHE_BYTES"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(clients, "_services", {})  # earlier ones have other servers' addresses
     forget()
     return forget

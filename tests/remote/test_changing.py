@@ -11,7 +11,7 @@ import pytest
 from lmdbvid import LMDBImageFolder, PackError, StorageError, Store, annotate, remove, select, verify
 from lmdbvid.commands.copy import copy
 from lmdbvid.commands.curate import drop_split
-from lmdbvid.io import s3
+from lmdbvid.io import clients
 from lmdbvid.io.retry import TransientError
 from lmdbvid.io.s3 import S3Bucket
 from tools.support.commands import ROOT, running
@@ -66,12 +66,12 @@ def at_the_switch(monkeypatch, tmp_path):
     def install(action):
         put, pending = S3Bucket._put, [action]
 
-        def interfering(self, name, data, **condition):
+        def interfering(self, service, name, data, **condition):
             if name != "manifest.msgpack" or not pending:
-                return put(self, name, data, **condition)
+                return put(self, service, name, data, **condition)
             with monkeypatch.context() as patch:
                 patch.setattr("tempfile.tempdir", str(tmp_path))
-                return pending.pop()(lambda: put(self, name, data, **condition))
+                return pending.pop()(lambda: put(self, service, name, data, **condition))
 
         monkeypatch.setattr(S3Bucket, "_put", interfering)
 
@@ -117,7 +117,7 @@ def test_a_write_that_the_server_never_takes_is_sent_again(s3_pack, relay, at_th
         finally:
             relay.delay_seconds = 0
 
-    monkeypatch.setattr(s3, "SEND_SECONDS", 2)
+    monkeypatch.setattr(clients, "CALL_SECONDS", 3)
     at_the_switch(stall)
     assert remove(s3_pack, ["3.mp4"]).items == 1
     assert len(Store(s3_pack)) == 5
@@ -161,9 +161,9 @@ def test_machines_that_write_at_once_lose_nothing(s3_pack, tmp_path):
 def test_a_store_that_ignores_a_condition_is_refused(ignored, s3_pack, noisy_pack, minio, monkeypatch):
     put = S3Bucket._put
 
-    def careless(self, name, data, **condition):
+    def careless(self, service, name, data, **condition):
         condition.pop(ignored, None)
-        put(self, name, data, **condition)
+        put(self, service, name, data, **condition)
 
     monkeypatch.setattr(S3Bucket, "_put", careless)
     for change in CHANGES.values():

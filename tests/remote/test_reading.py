@@ -22,7 +22,7 @@ from lmdbvid import (
     pack,
     verify,
 )
-from lmdbvid.io import http, retry
+from lmdbvid.io import connections, retry
 from lmdbvid.io import prefetch as ahead
 from tests.test_promises import facts
 from tools.support.commands import ROOT, cli
@@ -107,7 +107,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_failures_that_pass_are_retried(fault, web, noisy_pack, monkeypatch):
-    monkeypatch.setattr(http, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(connections, "STALL_SECONDS", 0.3)
     turns = itertools.cycle([True] + [False] * (9 if fault == "stall" else 1))  # the manifest is the first
     web.interfere = lambda handler: next(turns) and FAULTS[fault](handler)
     store = Store(f"{web.url}/pack")

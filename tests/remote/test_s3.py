@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import time
 import traceback
 import warnings
 
@@ -23,12 +22,12 @@ from lmdbvid import (
     pack,
     verify,
 )
-from lmdbvid.io import objects, retry
+from lmdbvid.io import retry
 from tests.remote.test_reading import CLIP, content, send_content
 from tests.test_promises import facts
 from tools.support.commands import ROOT, cli
 from tools.support.media import image_bytes
-from tools.support.minio import KEY, SECRET, running, storage_options
+from tools.support.minio import KEY, SECRET, Minio, storage_options
 from tools.support.multiply import multiplied
 
 
@@ -94,17 +93,8 @@ def test_no_secret_reaches_the_cache_or_a_log(s3_pack, relay, tmp_path, caplog, 
     assert not [secret for secret in (KEY, SECRET, "X-Amz") for text in seen if secret in text]
 
 
-def test_a_signed_url_is_renewed(s3_pack, monkeypatch):
-    monkeypatch.setattr(objects, "SIGNED_SECONDS", 2)
-    store = Store(s3_pack)
-    expected = content(store)
-    time.sleep(2.1)
-    assert content(store) == expected
-    assert store.stats()["retries"] >= 1
-
-
 def test_a_bucket_in_another_region_is_read_at_full_speed(minio, noisy_pack, tmp_path):
-    with running(tmp_path, region="eu-west-1") as far, warnings.catch_warnings(action="error"):
+    with Minio(tmp_path, region="eu-west-1") as far, warnings.catch_warnings(action="error"):
         store = Store(far.upload(noisy_pack, far.new_bucket()), storage_options=storage_options(far.url))
         assert content(store) == content(Store(noisy_pack))
 

@@ -80,7 +80,7 @@ def _outcome(source: str, target: str, before: Any, wanted: Any) -> str:
 def copy_kills(work: Path, count: int, rng: random.Random) -> Outcomes:
     """After a kill, the target is as before or whole. The same command then makes it whole."""
     with (
-        minio.running(work / "minio") as server,
+        minio.Minio(work / "minio") as server,
         mock.patch.dict(os.environ),
         mock.patch.object(bucket, "PART_BYTES", _SMALLEST_PART_BYTES),
     ):

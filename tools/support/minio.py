@@ -1,14 +1,13 @@
 """A real MinIO on 127.0.0.1, and the settings that keep every storage client on this machine."""
 
-import contextlib
 import os
 import shutil
-import socket
-import subprocess
-import time
+import ssl
 import urllib.request
 import uuid
 from pathlib import Path
+
+from .server import Server
 
 KEY, SECRET, REGION = "dummykey", "dummysecret", "us-east-1"
 AZURE_KEY = "ZHVtbXlzZWNyZXQh"
@@ -31,7 +30,6 @@ def environment(endpoint):
         "STORAGE_EMULATOR_HOST": endpoint,
         "FSSPEC_GS_TOKEN": "anon",
         "FETCH_RAW_TOKEN_EXPIRY": "false",  # or gcsfs would ask Google about a token
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # which speaks gRPC
         "NO_GCE_CHECK": "true",
         "GCE_METADATA_HOST": host,
         "GCE_METADATA_IP": host,
@@ -62,54 +60,47 @@ def program():
     return shutil.which(Path(__file__).parents[2] / ".minio" / "bin" / "minio") or shutil.which("minio")
 
 
-class Minio:
-    """It keeps its objects in `folder`, and its port through a restart. `client` is botocore's."""
+class Minio(Server):
+    """`client` is botocore's. `tls` is a Certificates."""
 
-    def __init__(self, folder, region=REGION):
+    def __init__(self, folder, region=REGION, tls=None):
+        super().__init__(folder)
+        self.region, self.tls = region, tls
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.set_secret(SECRET)
+
+    def set_secret(self, secret):
+        """From its next start on."""
         import botocore.session
 
-        self.folder, self.region = Path(folder), region
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.secret = secret
         self.client = botocore.session.get_session().create_client(
-            "s3", region, endpoint_url=self.url, aws_access_key_id=KEY, aws_secret_access_key=SECRET
+            "s3",
+            self.region,
+            endpoint_url=self.url,
+            aws_access_key_id=KEY,
+            aws_secret_access_key=secret,
+            verify=self.tls and str(self.tls.authority),
         )
 
-    def start(self):
-        log = self.folder / "log"
-        command = [program(), "server", self.folder / "objects", "--address", f"127.0.0.1:{self.port}"]
-        command += ["--certs-dir", self.folder / "certs", "--quiet"]
-        variables = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": self.folder}
+    def command(self):
+        certificates = self.tls.certificate.parent if self.tls else self.folder / "certs"
+        arguments = [program(), "server", self.folder / "objects", "--address", f"127.0.0.1:{self.port}"]
+        variables = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": self.secret, "HOME": self.folder}
         variables |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
         variables["MINIO_SITE_REGION"] = self.region
-        with log.open("w") as output:
-            self.process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
-        for _ in range(2400):  # tries rather than a deadline, which a paused machine would use up
-            if self._is_ready():
-                return
-            if self.process.poll() is not None:
-                break
-            time.sleep(0.05)
-        self.stop()
-        raise RuntimeError(f"MinIO did not start:\n{log.read_text()}")
+        return [*arguments, "--certs-dir", certificates, "--quiet"], variables
 
-    def _is_ready(self):
+    def is_ready(self):
+        context = self.tls and ssl.create_default_context(cafile=self.tls.authority)
+        opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
+        )
         try:
-            urllib.request.urlopen(f"{self.url}/minio/health/cluster", timeout=5).close()
+            opener.open(f"{self.url}/minio/health/cluster", timeout=5).close()
         except OSError:
             return False
         return True
-
-    def stop(self):
-        """As in a crash: replies on their way are cut."""
-        self.process.kill()
-        self.process.wait()
-
-    def restart(self):
-        self.stop()
-        self.start()
 
     def new_bucket(self):
         """The URL of an empty bucket."""
@@ -130,13 +121,3 @@ class Minio:
         bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
         return [found["Key"].removeprefix(prefix) for page in pages for found in page.get("Contents", [])]
-
-
-@contextlib.contextmanager
-def running(folder, region=REGION):
-    server = Minio(folder, region)
-    server.start()
-    try:
-        yield server
-    finally:
-        server.stop()

@@ -1,5 +1,6 @@
 """A TCP relay on 127.0.0.1 in front of an HTTP server. It adds delay and faults, and counts the traffic.
 
+It is a proxy too, which takes every tunnel to that server.
 It is a process of its own, so it neither competes for a client's GIL nor is copied by a fork.
 """
 
@@ -27,6 +28,7 @@ class Relay(ctypes.Structure):
     _fields_ = (
         ("delay_seconds", ctypes.c_double),  # before each request is passed on
         ("failure_rate", ctypes.c_double),  # the share of requests that meet one of FAULTS
+        ("down_until", ctypes.c_double),  # by `time.time()`. Till then it hangs up, also on TLS
         ("requests", ctypes.c_int64),
         ("failures", ctypes.c_int64),
         ("bytes", ctypes.c_int64),  # of replies, with their headers
@@ -79,6 +81,12 @@ class Connection:
 
     def pass_requests(self):
         while data := self.client.recv(1 << 16):
+            if time.time() < self.relay.down_until:
+                self.relay.failures += 1
+                return
+            if data.startswith(b"CONNECT "):
+                self.client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                continue
             if REQUEST.match(data):
                 with self.counting:
                     fails = self.chance.random() < self.relay.failure_rate

@@ -1,6 +1,7 @@
 """A web server for a folder, on 127.0.0.1, that knows Range and can be made to misbehave."""
 
 import contextlib
+import json
 import os
 import re
 import threading
@@ -33,9 +34,12 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(Request(self.path, dict(self.headers)))
         if not self.server.interfere(self):
             self.reply(*self.normal_reply())
+
+    do_POST = do_PUT = do_DELETE = do_GET
 
     def normal_reply(self):
         """The status, the headers and the body."""
@@ -61,6 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body[:cut_at])
         self.close_connection |= cut_at is not None
         return True
+
+    def reply_json(self, value, status=200):
+        return self.reply(status, {"Content-Type": "application/json"}, json.dumps(value).encode())
 
     def log_message(self, *arguments):
         pass

@@ -3,9 +3,14 @@
 Each takes one string and nothing else, which is what lets it cross a DataLoader worker intact.
 """
 
+from lmdbvid.text import without_secrets
+
 
 class LMDBVidError(Exception):
     """The base class."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))  # it may quote whatever was passed, a URL included
 
 
 class InputError(LMDBVidError, ValueError):

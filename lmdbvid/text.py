@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+
+_PASSWORD = re.compile(r"(?<=://)[^/\s:]*:[^/\s]*@")
+_QUERY = re.compile(r"\b((?:https?|az|abfss?)://[^\s?'\"]*)\?[^\s'\"]*", re.IGNORECASE)
 
 
 def to_bytes(text: str) -> bytes:
@@ -17,6 +21,11 @@ def from_bytes(data: bytes) -> str:
 def printable(text: str) -> str:
     """With control characters and undecodable bytes escaped, so that a name cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def without_secrets(text: str) -> str:
+    """Without the password and the query of any URL in it."""
+    return _PASSWORD.sub("", _QUERY.sub(r"\1", text)) if "://" in text else text
 
 
 def with_notes(text: str, notes: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ import click
 from lmdbvid import __version__
 from lmdbvid.errors import LMDBVidError
 from lmdbvid.io.temporary_folder import explaining_full_temporary_folder
-from lmdbvid.text import printable
+from lmdbvid.text import printable, without_secrets
 
 if TYPE_CHECKING:
     from lmdbvid.packs.store import Store
@@ -23,8 +23,11 @@ class _Group(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on these
+        except click.UsageError as error:
+            error.message = without_secrets(error.message)
+            raise
         except (LMDBVidError, OSError, sqlite3.OperationalError) as error:
-            raise click.ClickException(_printable_lines(error)) from None
+            raise click.ClickException(without_secrets(_printable_lines(error))) from None
 
 
 at_option = click.option("--at", metavar="VERSION", help="Read this earlier version: its number, or a tag.")

@@ -116,7 +116,7 @@ def _stream_folders(_context: object, _option: object, values: tuple[str, ...]) 
     folders = {}
     for value in values:
         name, _, folder = value.partition("=")
-        if not name or not folder or name in folders:
+        if not name or not folder or name in folders or "://" in name:
             raise click.BadParameter(f"write NAME=FOLDER, with each name once, and not {value!r}.")
         folders[name] = os.path.expanduser(folder)  # not every shell does that after "="
     return folders

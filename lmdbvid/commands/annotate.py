@@ -12,6 +12,7 @@ from lmdbvid.edit.transaction import Transaction, staged_arrays
 from lmdbvid.edit.update import Update, check_no_number_gets_a_name
 from lmdbvid.errors import InputError, PackError
 from lmdbvid.format.column_writer import ColumnWriter
+from lmdbvid.io import paths
 from lmdbvid.lists import in_memory
 from lmdbvid.lists.class_map import ClassMap
 from lmdbvid.lists.classes import Classes, class_list
@@ -80,7 +81,7 @@ def annotate(
         checks.names("media_columns", media_columns), update,
     )  # fmt: skip
     is_file = isinstance(annotations, str | os.PathLike)
-    where = os.fspath(annotations) if isinstance(annotations, str | os.PathLike) else in_memory.NAME
+    where = paths.named(annotations) if isinstance(annotations, str | os.PathLike) else in_memory.NAME
     with staged_arrays(opened.folder) as staged:
         read = read_list if is_file else in_memory.reader(annotations, staged.add_array)
         if update:

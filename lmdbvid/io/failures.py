@@ -11,13 +11,12 @@ from http import HTTPStatus
 from lmdbvid.errors import LMDBVidError, StorageError
 
 from .retry import TransientError
-from .urls import S3, Url
+from .urls import S3, WEB, Url
 
 # By module, since the clients share no base class, and we import none that is not in use.
 _NETWORK_ERRORS = {
     "builtins": ("ConnectionError", "TimeoutError"),
     "socket": ("gaierror",),
-    "urllib3.exceptions": ("TimeoutError", "ProtocolError", "ProxyError", "SSLError"),
     "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
     "requests.exceptions": ("ConnectionError", "Timeout", "ChunkedEncodingError"),
     "httpx": ("TransportError",),
@@ -26,6 +25,7 @@ _NETWORK_ERRORS = {
     "azure.core.exceptions": ("ServiceRequestError", "ServiceResponseError", "IncompleteReadError"),
     "gcsfs.retry": ("ChecksumError",),
 }
+_CERTIFICATES = {**dict.fromkeys(S3, "AWS_CA_BUNDLE"), **dict.fromkeys(WEB, "REQUESTS_CA_BUNDLE")}
 
 
 def is_passing(status: int) -> bool:
@@ -46,18 +46,32 @@ def classified(url: Url) -> Iterator[None]:
 
 def as_ours(url: Url, error: Exception) -> TransientError | StorageError:
     status, network = status_of(error), _network_errors()
-    if untrusted := next(
-        (one for one in chain(error) if isinstance(one, ssl.SSLCertVerificationError)), None
-    ):
-        return StorageError(
-            f"{url} cannot be trusted: {url.redact(str(untrusted))}. For a private certificate, set "
-            f"{'AWS_CA_BUNDLE' if url.scheme in S3 else 'SSL_CERT_FILE'} to the file of its authority."
-        )
+    if untrusted := _untrusted(url, error):
+        return untrusted
     if status and is_passing(status):
         return TransientError(describe(error))
     if not status and any(isinstance(one, network) for one in chain(error)):
         return TransientError(describe(error), answered=False)
     return refusal(url, describe(error), status)
+
+
+def of_connection(url: Url, error: Exception) -> TransientError | StorageError:
+    """For a request of our own that got no reply."""
+    if untrusted := _untrusted(url, error):
+        return untrusted
+    if isinstance(error, ValueError):
+        return StorageError(f"{url} cannot be reached: {url.redact(str(error))}. Check its address.")
+    return TransientError(str(error.__cause__ or error), answered=False)
+
+
+def _untrusted(url: Url, error: Exception) -> StorageError | None:
+    for one in chain(error):
+        if isinstance(one, ssl.SSLCertVerificationError):
+            return StorageError(
+                f"{url} cannot be trusted: {url.redact(str(one))}. For a private certificate, set "
+                f"{_CERTIFICATES.get(url.scheme, 'SSL_CERT_FILE')} to the file of its authority."
+            )
+    return None
 
 
 def refusal(url: Url, cause: str, status: int | None) -> StorageError:

@@ -1,30 +1,28 @@
-"""One ranged GET. urllib3 takes a fifth of the CPU time of the clouds' own clients, and survives a fork."""
+"""One ranged GET: following its redirects, and what its reply means."""
 
 from __future__ import annotations
 
-import contextvars
 import dataclasses
-import logging
 import re
 import urllib.parse
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 
+from lmdbvid.compat import cached_property
 from lmdbvid.errors import StorageError
 
-from . import connections, failures
-from .connections import Route, urllib3
+from . import failures
+from .connections import MalformedError, Request, Response, Route
 from .folder import ByteRange
 from .retry import TransientError
 from .urls import Url
 
 MAX_WHOLE_BYTES = 256 << 20
 _MAX_REDIRECTS = 8
-_ERROR_BYTES = 4096
+_REDIRECTS = (301, 302, 303, 307, 308)
+_ERROR_BYTES = 16 << 10
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})")
-
-_is_our_request = contextvars.ContextVar("is_our_request", default=False)
 
 
 class Version(NamedTuple):
@@ -40,7 +38,7 @@ class Reply(NamedTuple):
     offset: int  # where `data` begins in the file
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(repr=False)
 class Address:
     """Where to send a file's requests. It may hold a signature, so it is never shown."""
 
@@ -49,6 +47,10 @@ class Address:
     route: Route
     redirects: bool = False  # whether it is expected to
     region: str = ""  # that it is signed for
+
+    @cached_property
+    def request(self) -> Request:
+        return Request(self.url, self.headers, self.route)
 
 
 class RefusedError(Exception):
@@ -66,43 +68,33 @@ def get(url: Url, address: Address, wanted: ByteRange | None, whole_bytes: int) 
     A server may sign a redirect for the Range that came with it, as the hub does. So we follow only those
     that a request without a Range got, and they serve for all ranges.
     """
-    token = _is_our_request.set(True)
-    try:
-        for _ in range(2 * _MAX_REDIRECTS):
-            sent = None if address.redirects else wanted
-            response = _send(address, sent)
-            try:
-                location = None if _other_region(response, address, b"") else response.get_redirect_location()
-                if not location and (sent == wanted or response.status != HTTPStatus.OK):
-                    return _reply(url, address, response, sent, whole_bytes), address
-                response.read(_ERROR_BYTES)
-            finally:
-                if response.length_remaining != 0:  # more of the body is on its way
-                    response.close()
-                response.release_conn()
-            if location and not sent:
-                address = _redirected(address, location)
-            else:
-                address = dataclasses.replace(address, redirects=bool(location))
-    except (urllib3.exceptions.HTTPError, ValueError) as error:
-        if isinstance(error, ValueError) and not isinstance(error, urllib3.exceptions.ProtocolError):
-            raise StorageError(
-                f"{url} cannot be reached: {url.redact(str(error))}. Check its address."
-            ) from None
-        raise failures.as_ours(url, error) from None
-    finally:
-        _is_our_request.reset(token)
+    for _ in range(2 * _MAX_REDIRECTS):
+        sent = None if address.redirects else wanted
+        try:
+            response = _send(address, sent, whole_bytes if wanted else MAX_WHOLE_BYTES)
+            redirects = response.status in _REDIRECTS and not _other_region(response, address)
+            if redirects and not sent:
+                address = _redirected(address, response.header("location"))
+                continue
+        except MalformedError as error:
+            raise TransientError(str(error), is_malformed=True) from None
+        except Exception as error:
+            raise failures.of_connection(url, error) from None
+        if not redirects and (sent == wanted or response.status != HTTPStatus.OK):
+            return _reply(url, address, response, sent), address
+        address = dataclasses.replace(address, redirects=redirects)
     raise StorageError(f"{url} redirects more than {_MAX_REDIRECTS} times. Check its address.")
 
 
-def _send(address: Address, wanted: ByteRange | None) -> urllib3.BaseHTTPResponse:
-    headers = {"Accept-Encoding": "identity", **address.headers}
-    if wanted:
-        offset, size = wanted
-        headers["Range"] = f"bytes={offset}-{offset + size - 1}"
-    else:
-        headers["Cache-Control"] = "no-cache"  # it may be the manifest, the one file that changes
-    return connections.send(address.url, headers, address.route)
+def _send(address: Address, wanted: ByteRange | None, whole_bytes: int) -> Response:
+    def body_limit(status: int) -> int:
+        if status == HTTPStatus.PARTIAL_CONTENT and wanted:
+            return wanted[1]
+        return whole_bytes if status == HTTPStatus.OK else _ERROR_BYTES
+
+    # What is asked for whole may be the manifest, the one file that changes.
+    header = f"Range: bytes={wanted[0]}-{sum(wanted) - 1}" if wanted else "Cache-Control: no-cache"
+    return address.request.send(header, body_limit)
 
 
 def _redirected(address: Address, location: str) -> Address:
@@ -113,43 +105,33 @@ def _redirected(address: Address, location: str) -> Address:
     return Address(url, {}, address.route)
 
 
-def _reply(
-    url: Url, address: Address, response: urllib3.BaseHTTPResponse, wanted: ByteRange | None, whole_bytes: int
-) -> Reply:
-    status, headers = response.status, response.headers
-    tag = headers.get("ETag") or headers.get("Last-Modified", "")
+def _reply(url: Url, address: Address, response: Response, wanted: ByteRange | None) -> Reply:
+    status, data = response.status, b"".join(response.pieces)
+    tag = response.header("etag") or response.header("last-modified")
     if status == HTTPStatus.PARTIAL_CONTENT and wanted:
-        found = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
+        found = _CONTENT_RANGE.fullmatch(response.header("content-range"))
         first, last, file_size = map(int, found.groups()) if found else (-1, 0, 0)
         offset, size = wanted[0], min(wanted[1], file_size - wanted[0])
-        if (first, last + 1) != (offset, offset + size) or response.length_remaining not in (size, None):
+        if (first, last + 1, len(data)) != (offset, offset + size, size) or response.is_too_long:
             raise TransientError(
-                "the server sent another range or length than was asked for", is_malformed=True
+                "the reply has another range or length than was asked for", is_malformed=True
             )
-        data = response.read(size)
-        if len(data) < size:
-            raise TransientError("the reply was cut short")
         return Reply(data, Version(file_size, tag), offset)
+    if status == HTTPStatus.OK and not response.is_too_long:
+        return Reply(data, Version(len(data), tag), 0)
     if status == HTTPStatus.OK:
-        limit = whole_bytes if wanted else MAX_WHOLE_BYTES
-        if (response.length_remaining or 0) <= limit:
-            data = response.read(limit) + response.read(1)  # the second read notices a short body
-            if len(data) <= limit:
-                return Reply(data, Version(len(data), tag), 0)
-        raise StorageError(
-            _why_too_large(url, headers) if wanted else f"{url} is over {limit:,} bytes, its limit."
-        )
-    body = response.read(
-        _ERROR_BYTES
-    )  # of which only two names are used: the rest quotes keys and signatures
-    cause = f"HTTP {status} {_element(body, 'Code') or _name_of(status)}"
+        raise StorageError(_why_too_long(url, response, wanted))
+    # Only names are taken from the body, since the rest quotes keys and signatures.
+    cause = f"HTTP {status} {_element(data, 'Code') or _name_of(status)}"
     if failures.is_passing(status):
-        raise TransientError(cause, wait_seconds=_asked_wait_seconds(headers))
-    raise RefusedError(status, cause, _other_region(response, address, body))
+        raise TransientError(cause, wait_seconds=_asked_wait_seconds(response))
+    raise RefusedError(status, cause, _other_region(response, address))
 
 
-def _why_too_large(url: Url, headers: Mapping[str, str]) -> str:
-    if headers.get("x-goog-stored-content-encoding") == "gzip":
+def _why_too_long(url: Url, response: Response, wanted: ByteRange | None) -> str:
+    if not wanted:
+        return f"{url} is over {MAX_WHOLE_BYTES:,} bytes, which is the limit for such a file."
+    if response.header("x-goog-stored-content-encoding") == "gzip":
         return (
             f"{url} is stored gzip-encoded, so it cannot be read in parts. Upload it without that encoding."
         )
@@ -164,11 +146,9 @@ def _name_of(status: int) -> str:
     return next((known.phrase for known in HTTPStatus if known == status), "")
 
 
-def _other_region(response: urllib3.BaseHTTPResponse, address: Address, body: bytes) -> str:
-    if not address.region or response.status < HTTPStatus.MULTIPLE_CHOICES:
-        return ""
-    region = response.headers.get("x-amz-bucket-region") or _element(body, "Region")
-    return "" if region == address.region else region
+def _other_region(response: Response, address: Address) -> str:
+    region = response.header("x-amz-bucket-region") or _element(b"".join(response.pieces), "Region")
+    return region if address.region and region != address.region else ""
 
 
 def _element(xml: bytes, name: str) -> str:
@@ -176,20 +156,9 @@ def _element(xml: bytes, name: str) -> str:
     return found[1].decode() if found else ""
 
 
-def _asked_wait_seconds(headers: Mapping[str, str]) -> float:
+def _asked_wait_seconds(response: Response) -> float:
     """From `Retry-After: 30`, or the hub's `RateLimit: "resolvers";r=0;t=30`."""
-    found = re.fullmatch(r"(\d+)", headers.get("Retry-After", "")) or re.search(
-        r"r=0;\s*t=(\d+)", headers.get("RateLimit", "")
+    found = re.fullmatch(r"(\d+)", response.header("retry-after")) or re.search(
+        r"r=0;\s*t=(\d+)", response.header("ratelimit")
     )
     return float(found[1]) if found else 0.0
-
-
-def _hide_queries(record: logging.LogRecord) -> bool:
-    """urllib3 logs each URL, whose query may be a signature or a token."""
-    if _is_our_request.get():
-        record.msg, record.args = re.sub(r"\?\S+", "", record.getMessage()), ()
-    return True
-
-
-for _logger in ("urllib3.connection", "urllib3.connectionpool"):
-    logging.getLogger(_logger).addFilter(_hide_queries)

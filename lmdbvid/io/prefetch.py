@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import itertools
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ from .memory import Piece
 
 MAX_THREADS = 48
 MAX_BYTES = 128 << 20
+_IDLE_SECONDS = 1.0  # that a thread waits for more work. Starting one costs as much as a request
 
 _current: contextvars.ContextVar[Prefetch | None] = contextvars.ContextVar("prefetch", default=None)
 
@@ -26,6 +28,7 @@ class Prefetch:
     def __init__(self, owner: Prefetcher, number: int, read: Callable[[], object]) -> None:
         self.owner, self.number, self.read = owner, number, read
         self.pieces: set[Piece] = set()
+        self.result: object = None  # of `read`, which is kept as long as they are
         self.is_due = self.is_dropped = False
         self.failure: StorageError | None = None
         self.ended = threading.Event()
@@ -41,7 +44,7 @@ def keep(pieces: Iterable[Piece]) -> None:
 
 
 class Prefetcher:
-    """Runs prefetches in the order given, on threads that exist only while there is work.
+    """Runs prefetches in the order given, on threads that end when they find no more work.
 
     Together they keep at most MAX_BYTES. One that has no room when it is due gives up, so its reader fetches
     the rest, as it would have without any prefetch.
@@ -49,12 +52,13 @@ class Prefetcher:
 
     def __init__(self) -> None:
         self.is_closed = threading.Event()
-        self._changed = threading.Condition()
+        lock = threading.RLock()
+        self._changed, self._has_work = threading.Condition(lock), threading.Condition(lock)
         self._open: set[Prefetch] = set()  # not dropped yet
         self._queued: deque[Prefetch] = deque()
         self._waiting_for_room: set[int] = set()  # their numbers
         self._num_keepers = Counter[Piece]()  # a piece takes room once, however many prefetches need it
-        self._num_started = self._num_threads = self._kept_bytes = 0
+        self._num_started = self._num_threads = self._num_idle = self._kept_bytes = 0
 
     def start(self, read: Callable[[], object]) -> Prefetch:
         """It keeps what `read` reads until it is dropped."""
@@ -65,11 +69,13 @@ class Prefetcher:
             if self.is_closed.is_set():
                 self.drop(prefetch)
                 return prefetch
-            if self._num_threads == MAX_THREADS:
-                self._queued.append(prefetch)
+            self._queued.append(prefetch)
+            self._has_work.notify()
+            if len(self._queued) <= self._num_idle or self._num_threads == MAX_THREADS:
                 return prefetch
             self._num_threads += 1
-        threading.Thread(target=self._work, args=[prefetch], name="lmdbvid-prefetch", daemon=True).start()
+            self._num_idle += 1
+        threading.Thread(target=self._work, name="lmdbvid-prefetch", daemon=True).start()
         return prefetch
 
     def wait(self, prefetch: Prefetch) -> None:
@@ -79,7 +85,7 @@ class Prefetcher:
         with self._changed:
             prefetch.is_due = True
             self._changed.notify_all()
-            if prefetch in self._queued:  # the reader is sooner done by itself
+            if prefetch in itertools.islice(self._queued, self._num_idle, None):  # no thread is free for it
                 self.drop(prefetch)
         while not prefetch.ended.wait(WAIT_STEP_SECONDS):
             pass
@@ -94,7 +100,7 @@ class Prefetcher:
                 if not self._num_keepers[piece]:
                     del self._num_keepers[piece]
                     self._kept_bytes -= piece.size
-            prefetch.is_dropped, prefetch.pieces = True, set()
+            prefetch.is_dropped, prefetch.pieces, prefetch.result = True, set(), None
             prefetch.ended.set()
             self._changed.notify_all()
 
@@ -104,6 +110,7 @@ class Prefetcher:
             self.is_closed.set()
             for prefetch in list(self._open):
                 self.drop(prefetch)
+            self._has_work.notify_all()
 
     def keeps(self, piece: Piece) -> bool:
         return piece in self._num_keepers
@@ -126,15 +133,21 @@ class Prefetcher:
             self._num_keepers[piece] += 1
             prefetch.pieces.add(piece)
 
-    def _work(self, prefetch: Prefetch) -> None:
+    def _work(self) -> None:
         retry.give_up_when(self.is_closed)
-        while True:
+        while prefetch := self._next():
             _run(prefetch)
             with self._changed:
-                if not self._queued:
-                    self._num_threads -= 1
-                    return
-                prefetch = self._queued.popleft()
+                self._num_idle += 1
+
+    def _next(self) -> Prefetch | None:
+        with self._changed:
+            self._has_work.wait_for(lambda: self._queued or self.is_closed.is_set(), _IDLE_SECONDS)
+            self._num_idle -= 1
+            if self._queued:
+                return self._queued.popleft()
+            self._num_threads -= 1
+            return None
 
 
 def _run(prefetch: Prefetch) -> None:
@@ -142,7 +155,7 @@ def _run(prefetch: Prefetch) -> None:
     with contextlib.suppress(Exception):
         try:
             if not prefetch.is_dropped:
-                prefetch.read()
+                prefetch.result = prefetch.read()
         except StorageError as error:
             prefetch.failure = StorageError(str(error))  # without the frames, which refer to pieces
     prefetch.ended.set()

@@ -66,7 +66,7 @@ class Web(Service):
         if url.login:
             login = base64.b64encode(urllib.parse.unquote_to_bytes(url.login)).decode()
             headers["Authorization"] = f"Basic {login}"
-        bundle = _first_variable("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+        bundle = _first_variable("REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "SSL_CERT_FILE")
         return Address(url.without_login(), headers, Route(bundle or True))
 
 
@@ -153,7 +153,8 @@ class Google(Service):
     def address(self, url: Url) -> Address:
         """Only a service account could sign, but every login has a token."""
         files, session = self.files, self.files.session_kwargs
-        files.credentials.apply(headers := {})
+        headers: dict[str, str] = {}
+        files.credentials.apply(headers)
         payer = files.project if files.requester_pays is True else files.requester_pays
         query = f"&userProject={urllib.parse.quote(payer)}" if payer else ""
         proxy = session.get("proxy")

@@ -9,14 +9,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lmdbvid.errors import InputError
+from lmdbvid.text import without_secrets
 
 WEB, S3, GOOGLE, AZURE = ("http", "https"), ("s3", "s3a"), ("gs", "gcs"), ("az", "abfs", "abfss")
 NEEDS_EXTRA = "needs the extra: pip install 'lmdbvid[remote]'"
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?P<authority>[^/?#]*)(?P<rest>.*)", re.DOTALL)
 _UNESCAPED_PASSWORD = re.compile(r"[^@\[\]]*:(?!\d+$)[^@]*")  # an authority that ends inside its password
-_QUERY_IN_TEXT = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
-_PASSWORD_IN_TEXT = re.compile(r"(?<=://)[^/\s:]*:[^/\s]*@")
 _SECRET_NAME = re.compile(
     "key|secret|token|password|credential|auth|connection_string|headers", re.IGNORECASE
 )
@@ -88,7 +87,7 @@ class Url:
 
     def redact(self, text: str) -> str:
         """A library's or a server's message, which may quote a signed URL or a key."""
-        text = _PASSWORD_IN_TEXT.sub("", _QUERY_IN_TEXT.sub(r"\1", text))
+        text = without_secrets(text)
         values = [self.login.rpartition(":")[2], *(pair.partition("=")[2] for pair in self.query.split("&"))]
         secrets = [self.login, self.query, *values, *map(urllib.parse.unquote, values)]
         secrets += [*_secrets_in(self.options), *_secrets_in(_cloud_variables())]

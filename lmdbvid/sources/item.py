@@ -18,12 +18,19 @@ from lmdbvid.media.ingest.arrays import as_file
 from lmdbvid.media.ingest.files import File, FileRange, StreamSource
 from lmdbvid.packs.item import FrameRows
 from lmdbvid.packs.pack import Pack
+from lmdbvid.text import without_secrets
 
 Media = File | os.PathLike[str] | Sequence[File | os.PathLike[str]] | ArrayLike
 
 
-@dataclass(frozen=True)
-class Stream:
+class _Described:
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return without_secrets(f"{type(self).__name__}({values})")
+
+
+@dataclass(frozen=True, repr=False)
+class Stream(_Described):
     """One stream's media, and how to take it.
 
     Attributes:
@@ -42,8 +49,8 @@ class Stream:
     fps: float | None = None
 
 
-@dataclass(frozen=True)
-class Item:
+@dataclass(frozen=True, repr=False)
+class Item(_Described):
     """A video or an image, and what belongs to it.
 
     Attributes:

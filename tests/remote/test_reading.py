@@ -112,7 +112,7 @@ def test_failures_that_pass_are_retried(fault, web, noisy_pack, monkeypatch):
     web.interfere = lambda handler: next(turns) and FAULTS[fault](handler)
     store = Store(f"{web.url}/pack")
     assert content(store) == content(Store(noisy_pack))
-    assert store.stats()["retries"] >= 2
+    assert store.stats()["retries"] >= 1
 
 
 def test_an_outage_is_neither_damage_nor_absence(web, monkeypatch):

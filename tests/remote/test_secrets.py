@@ -94,20 +94,19 @@ COMMANDS = [
     "info @pack @pack",
     "log @pack",
     "merge @pack NEW",
-    "merge LOCAL NEW --keys @keys.txt",
     "pack @folder NEW",
     "pack IN @new",
     "pack IN NEW --annotations @list.csv --workers 1",
     "pack IN NEW --stream b=@folder",
     "pack IN NEW --stream @folder",
     "remove @pack a.png",
-    "remove LOCAL --from @keys.txt",
+    "remove LOCAL --list @keys.txt",
     "select @pack some --where true",
     "show @pack -o NEW.png",
     "tag @pack name",
     "unpack @pack NEW",
     "verify @pack --workers 1",
-    "view @pack --split none",
+    "view @pack --at none",
 ]
 
 
@@ -194,8 +193,9 @@ def test_no_secret_is_shown_or_stored(scheme, failure, served, tmp_path, monkeyp
             seen[command] = result.output
     seen |= {"warnings": str([str(one.message) for one in warned]), "log": caplog.text}
     seen |= {"output": "".join(capfd.readouterr()), "names": str(list(tmp_path.rglob("*")))}
-    assert any(SECRET in str(request) for request in server.requests)
-    assert {what: text[-300:] for what, text in seen.items() if SECRET in text} == {}
+    assert any(SECRET in f"{request.path} {request.headers}" for request in server.requests)
+    leaks = [f"{what}: {text[-400:]}" for what, text in seen.items() if SECRET in text]
+    assert not leaks, "\n".join(leaks)
     assert SECRET.encode() not in all_bytes(tmp_path)
 
 
@@ -210,4 +210,8 @@ def test_a_query_at_a_servers_root_is_no_part_of_its_name(served, tmp_path):
     with serving(served / "pack") as server:
         assert Store(f"{server.url}?token={SECRET}").path == server.url
     with serving(served) as server:
+        lmdbvid.annotate(
+            local := shutil.copytree(served / "pack", tmp_path / "pack"), f"{server.url}/list.csv"
+        )
+        assert lmdbvid.annotate(local, f"{server.url}/list.csv?a=b", update=True)
         assert lmdbvid.import_dataset(f"{server.url}/{{0..1}}.tar?a=b", tmp_path / "new", **QUIET).images == 2

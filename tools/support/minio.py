@@ -71,6 +71,7 @@ class Minio(Server):
 
     def set_secret(self, secret):
         """From its next start on."""
+        import botocore.config
         import botocore.session
 
         self.secret = secret
@@ -81,6 +82,7 @@ class Minio(Server):
             aws_access_key_id=KEY,
             aws_secret_access_key=secret,
             verify=self.tls and str(self.tls.authority),
+            config=botocore.config.Config(proxies={}),
         )
 
     def command(self):

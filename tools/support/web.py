@@ -6,13 +6,14 @@ import os
 import re
 import threading
 import urllib.parse
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 
 class Request(NamedTuple):
     path: str  # with its query
-    headers: dict
+    headers: Message
 
 
 class WebServer(ThreadingHTTPServer):
@@ -35,7 +36,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append(Request(self.path, dict(self.headers)))
+        self.server.requests.append(Request(self.path, self.headers))
         if not self.server.interfere(self):
             self.reply(*self.normal_reply())
 

@@ -93,8 +93,11 @@ class PackDataset(Dataset[T]):
         """Whether the options hold a function that is not ours."""
         raise NotImplementedError
 
-    def prefetch_sample(self, index: int, seeds: SampleSeeds | None) -> None:
-        """Ask for the bytes that the sample will. `seeds` are None if they cannot be known yet."""
+    def prefetch_sample(self, index: int, seeds: SampleSeeds | None) -> object:
+        """Ask for the bytes that the sample will. Keep the result until it is read.
+
+        `seeds` are None if they cannot be known yet.
+        """
         raise NotImplementedError
 
     @property

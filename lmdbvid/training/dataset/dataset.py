@@ -25,7 +25,7 @@ from lmdbvid.training import generators
 from lmdbvid.training.batches.collate import Ragged, tie_to_batch
 from lmdbvid.training.batches.stock_worker import StockBatch
 
-from . import reports
+from . import prefetch, reports
 from .base import PackDataset
 from .context import SampleContext, current, naming_sample
 from .coordinates import Coordinates
@@ -267,7 +267,9 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
     def _row(self, number: int) -> Video:
         """A sweep opens a row once for all of its windows, unless a sample gets values that it may change."""
         if self.window_index is None or self.fields:
-            return video_at(self.rows.row_table, number)
+            table = self.rows.row_table
+            opened = prefetch.opened_rows.pop((id(table), number), None)
+            return video_at(table, number) if opened is None else opened
         return self.window_index.video(number)
 
     def _finish(
@@ -350,8 +352,9 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
     def _frames_for(self, row: Video) -> Picker | Windows | None:
         return None if isinstance(self._frames, int) or self._is_sound_alone(row) else self._frames
 
-    def prefetch_sample(self, index: int, seeds: SampleSeeds | None) -> None:
-        plan = self.foresee(checks.position(index, len(self), "The dataset"), seeds)
+    def prefetch_sample(self, index: int, seeds: SampleSeeds | None) -> Video:
+        index = checks.position(index, len(self), "The dataset")
+        plan = self.foresee(index, seeds)
         found = list(plan.ranges())
         if self.audio and plan.row.key:
             found.append(
@@ -373,6 +376,8 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
         held_marks = [f"{shot.entry.source}_is_held" for shot in plan.shots if raw_of(shot.video)]
         for name in [*names_of(self.fields), *(name for name in held_marks if name in plan.row.arrays)]:
             prefetch_field(plan, name)
+        prefetch.opened_rows[id(self.rows.row_table), self._locate(index)[0]] = plan.row
+        return plan.row
 
     @property
     def identity(self) -> Hashable:

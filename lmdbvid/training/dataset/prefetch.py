@@ -5,11 +5,16 @@ The sample is planned again when it is read. So a wrong guess here costs time, a
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from lmdbvid.io import retry
 from lmdbvid.io.prefetch import Prefetch, Prefetcher
+from lmdbvid.packs.video import Video
+
+# The rows that prefetches have opened and keep, by their table's id and their number. A read takes one.
+opened_rows = weakref.WeakValueDictionary[tuple[int, int], Video]()
 
 
 class SamplePrefetcher:

@@ -83,10 +83,12 @@ class WorkerThreads:
         for row, draw in enumerate(job.order.draws):
             self._prefetcher.start((job.number, row), functools.partial(self._prefetch, draw))
 
-    def _prefetch(self, draw: Draw) -> None:
-        for dataset, index in self._parts.reads(draw.index):
-            if dataset.remote_folder:
-                dataset.prefetch_sample(index, SampleSeeds.of(draw, dataset.seed, index))
+    def _prefetch(self, draw: Draw) -> list[object]:
+        return [
+            dataset.prefetch_sample(index, SampleSeeds.of(draw, dataset.seed, index))
+            for dataset, index in self._parts.reads(draw.index)
+            if dataset.remote_folder
+        ]
 
     def submit(self, job: Job, slot: Slot) -> None:
         batch = Batch(len(job.order.draws), slot, self._on_release)

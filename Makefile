@@ -23,7 +23,7 @@ test: $(VENV)/.ready $(CORE)
 	$(BIN)/mypy
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
-# Beside the peers, into docs/performance.md, docs/importing.md and docs/remote.md. MEDIA=folder runs them on your own files.
+# Beside the peers, into docs/performance.md and docs/importing.md. MEDIA=folder runs them on your own files.
 bench: BIN := $(PEERS)/bin
 bench: $(PEERS)/.ready $(CORE) .minio
 	for name in speed loaders cold length colors packing importing remote; do $(BENCH) benchmarks.$$name $(ARGS) || exit; done

@@ -229,9 +229,9 @@ def main() -> None:
             ["16 frames spread over an hour", *first_sample(hour, urls[hour], relay, 0, frames=Segments(16))],
         ]
     versions = ", ".join(f"{name} {version(name)}" for name in PEER_PACKAGES)
-    publish_measured("remote.md", "speed", speed, options.docs, versions)
+    publish_measured("performance.md", "remote", speed, options.docs, versions)
     head = ["opening a pack and reading", "pack, MB", "requests", "kB", "of the pack", "seconds at 30 ms"]
-    publish_measured("remote.md", "first-sample", table(head, rows), options.docs)
+    publish_measured("performance.md", "first-sample", table(head, rows), options.docs)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,8 @@ def describe_pack(store: Store) -> Iterator[str]:
     yield f"  decodes  {info['decodes_per_frame']:.1f} for an average frame"
     yield "  audio    {with_audio:,} items have sound, {audio_files:,} of them nothing else".format(**info)
     for name, split in info["splits"].items():
-        yield f"  split    {name}: {split['rows']:,} rows with {', '.join(split['fields'])}"
+        fields = f" with {', '.join(split['fields'])}" if split["fields"] else ""
+        yield f"  split    {name}: {split['rows']:,} rows{fields}"
     yield from _describe_leaks(info["shared"])
     yield f"  skipped  {info['num_skipped']:,}"
     for key, reason in itertools.islice(store.skipped(), _SKIPPED_SHOWN):

@@ -42,6 +42,9 @@ class _KeyPage(NamedTuple):
 
 _last_key_page = _KeyPage("", 0, [])  # keys are mostly asked for in order; one page serves all files
 
+_MAX_RECENT = 256  # pages of rows and places of chunks, for all files together
+_recent: dict[tuple[object, EntryKind, int, int], Any] = {}
+
 
 class Catalogue:
     """A file's header, keys and pages of rows. It opens at first use, and must stay the same file."""
@@ -55,6 +58,7 @@ class Catalogue:
         else:
             self.entries = PageWalker(source, _SameFile(file_id))
         self.source, self.path = source, source.path
+        self._name = object()  # in `_recent`, which must not keep the file open
 
     @cached_property
     def header(self) -> Header:
@@ -68,6 +72,15 @@ class Catalogue:
         except DamagedPackError:
             with self.source.past_caches():
                 return self._value(kind, a, b, required)
+
+    def recent_value(self, kind: EntryKind, a: int, b: int = 0) -> Any:
+        """For entries that every sample needs. The caller must not change the result."""
+        name = (self._name, kind, a, b)
+        if (value := _recent.get(name)) is None:
+            if len(_recent) >= _MAX_RECENT:
+                _recent.clear()  # in one step, which needs no lock
+            value = _recent[name] = self.value(kind, a, b)
+        return value
 
     def _value(self, kind: EntryKind, a: int, b: int, required: bool) -> Any:
         name = key(kind, a, b)
@@ -151,7 +164,6 @@ class Payload:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue, self._source = catalogue, catalogue.source
         self._offsets_hold = True  # until the file turns out to have been compacted
-        self._last_place = (-1, 0)  # a chunk and its file offset: an item's reads mostly lie in one
 
     def read_ranges(self, ranges: Iterable[ByteRange], *, joins: bool = True) -> Iterator[bytes]:
         """Yield each (position, size) in turn, unchecked."""
@@ -213,10 +225,7 @@ class Payload:
         return self._file_offset(piece.chunk) + piece.start, piece.size
 
     def _file_offset(self, chunk: int) -> int:
-        last_chunk, file_offset = self._last_place
-        if last_chunk != chunk:
-            file_offset = self._place(chunk).file_offset
-            self._last_place = (chunk, file_offset)
+        file_offset: int = self._catalogue.recent_value(EntryKind.PLACE, chunk)[0]
         return file_offset
 
     def _through_catalogue(self, piece: _Piece) -> bytes:
@@ -288,7 +297,7 @@ class StoredTable:
         """This row, and the rest of its page."""
         info = self.info
         page, place = divmod(row, info["page_rows"])
-        rows = self.file.catalogue.value(EntryKind.ROWS, info["number"], page)
+        rows = self.file.catalogue.recent_value(EntryKind.ROWS, info["number"], page)
         return np.frombuffer(rows, self.dtype)[place:]
 
     def pages(self) -> Iterator[NDArray[np.void]]:

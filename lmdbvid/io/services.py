@@ -11,6 +11,7 @@ import inspect
 import os
 import time
 import urllib.parse
+from collections.abc import Callable
 from typing import Any
 
 from lmdbvid.errors import InputError, StorageError
@@ -243,12 +244,19 @@ class Hub(Service):
             ) from None
 
     def info(self, url: Url) -> dict[str, Any]:
-        self._resolved(url)
-        return dict(self.files.info(self.path(url), refresh=True))
+        return dict(self._afresh(self.files.info, url))
 
     def entries(self, url: Url) -> list[dict[str, Any]]:
+        return list(self._afresh(self.files.ls, url))
+
+    def _afresh(self, method: Callable[..., Any], url: Url) -> Any:
+        from huggingface_hub.errors import EntryNotFoundError
+
         self._resolved(url)
-        return list(self.files.ls(self.path(url), detail=True, refresh=True))
+        try:
+            return method(self.path(url), refresh=True)
+        except EntryNotFoundError:  # of the folder above it
+            raise FileNotFoundError(str(url)) from None
 
 
 # The stores to which we send the GETs ourselves, by their schemes.

@@ -8,11 +8,14 @@ import dataclasses
 import datetime
 import json
 import time
+import urllib.parse
 import uuid
 from collections.abc import Callable
 
 import aiohttp.connector
 import fsspec.config
+import huggingface_hub.constants
+import huggingface_hub.file_download
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -213,7 +216,7 @@ def gcs(tokens, private_key, configure, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def hub(configure, tmp_path, monkeypatch):
+def hub(tmp_path, monkeypatch):
     @contextlib.contextmanager
     def expiring():
         yield
@@ -227,5 +230,9 @@ def hub(configure, tmp_path, monkeypatch):
     ):
         server.interfere = mock = Hub(files)
         monkeypatch.setenv("HF_TOKEN", TOKEN)
-        configure("hf", endpoint=relay.url)
+        monkeypatch.setenv("HF_ENDPOINT", relay.url)
+        for name in ("ENDPOINT", "HUGGINGFACE_CO_URL_TEMPLATE"):  # which were made from it at import
+            path = urllib.parse.urlsplit(getattr(huggingface_hub.constants, name)).path
+            monkeypatch.setattr(huggingface_hub.constants, name, relay.url + path)
+            monkeypatch.setattr(huggingface_hub.file_download, name, relay.url + path, raising=False)
         yield Cloud("hf://datasets/me/clips", relay, expiring, mock)

@@ -80,7 +80,8 @@ def get(url: Url, address: Address, wanted: ByteRange | None, whole_bytes: int) 
             raise TransientError(str(error), is_malformed=True) from None
         except Exception as error:
             raise failures.of_connection(url, error) from None
-        if not redirects and (sent == wanted or response.status != HTTPStatus.OK):
+        needs_range = sent != wanted and response.status == HTTPStatus.OK and response.is_too_long
+        if not (redirects or needs_range):
             return _reply(url, address, response, sent), address
         address = dataclasses.replace(address, redirects=redirects)
     raise StorageError(f"{url} redirects more than {_MAX_REDIRECTS} times. Check its address.")

@@ -6,7 +6,7 @@ import ast
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from lmdbvid.errors import InputError
@@ -127,11 +127,17 @@ class Times:
                     continue
             if start is not None or end is not None:
                 spans.append(Span(start or 0, end, unit))
-        if may_refuse and not spans and (column := _column_with_times(record, _MAX_DEPTH)):
+        if may_refuse and not spans and (column := self._unused_times(record)):
             raise InputError(
                 f"{where} has times in {column!r}, but no start and end that can be used. {_WAYS_OUT}"
             )
         return spans
+
+    def _unused_times(self, record: Fields) -> str | None:
+        """The column, in a record that gives no span."""
+        filled = (name for name in record.keys() & _PAIR_COLUMNS if not is_empty(record[name]))
+        broken = next((name for name in filled if name in self._holders), None)
+        return broken or _column_with_times(record, _MAX_DEPTH)
 
 
 def _has_own_times(record: Fields) -> bool:
@@ -191,7 +197,7 @@ def _column_with_times(value: Any, depth: int) -> str | None:
             parsed = _parsed(cell)
             first = parsed[0] if isinstance(parsed, list) and parsed else parsed
             if (may_be_start and _is_time(first)) or (
-                may_be_pairs and (_is_pair(first) or (name not in _PAIR_COLUMNS and _is_pair(parsed)))
+                may_be_pairs and (_is_pair(first, any) or (name not in _PAIR_COLUMNS and _is_pair(parsed)))
             ):
                 return str(name)
         if name == "offset" and "duration" in value and _is_time(cell):
@@ -233,5 +239,5 @@ def _is_time(cell: Any) -> bool:
     return True
 
 
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_time, value))
+def _is_pair(value: Any, how_many: Callable[[Iterable[bool]], bool] = all) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2 and how_many(map(_is_time, value))

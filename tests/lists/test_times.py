@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from lmdbvid import InputError, Item, Store, Stream, annotate, pack
+from lmdbvid.lists.listing import Listing
+from lmdbvid.lists.row import ListOptions
 from tools.support.lists import read_rows
 from tools.support.media import encode, numbered_frames, numbers_in, plain_decode, write
 
@@ -177,3 +179,15 @@ def test_frame_files_go_by_their_numbers_even_past_a_missing_one(options, tmp_pa
     report = pack(tmp_path / "frames", tmp_path / "p", frame_folders=True, annotations=rows, **options)
     assert numbers_in(Store(report.path).split("default")[0].read()) == list(range(6, 12))
     assert Store(report.path)[0].timestamps[3] == pytest.approx(4 / 30) and "skip some numbers" in str(report)
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [["[[null, 1], [2, 3]]"], ["[[0, 1], [2, NaN]]"], ["[0, 1]", '["n/a", 3]'], ["[[0, 1]]", "[[2]]"]],
+)
+def test_a_broken_span_is_never_the_whole_file(spans, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(
+        "".join(f'{{"path": "a.mp4", "timestamps": {one}}}\n' for one in spans)
+    )
+    with pytest.raises(InputError, match=f"line {len(spans)} has times in 'timestamps'"):
+        Listing(str(path), ListOptions(), None)

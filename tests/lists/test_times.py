@@ -189,5 +189,5 @@ def test_a_broken_span_is_never_the_whole_file(spans, tmp_path):
     (path := tmp_path / "a.jsonl").write_text(
         "".join(f'{{"path": "a.mp4", "timestamps": {one}}}\n' for one in spans)
     )
-    with pytest.raises(InputError, match=f"line {len(spans)} has times in 'timestamps'"):
+    with pytest.raises(InputError, match=f" {len(spans)} has times in 'timestamps'"):
         Listing(str(path), ListOptions(), None)

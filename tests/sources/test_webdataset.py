@@ -86,7 +86,7 @@ def test_each_kind_of_member(name, tmp_path):
         ("2.npy", npy(np.eye(2))),
         ("2.objects.npy", npy(np.array([Explosive()]))),
         ("2.pyd", bomb),
-        ("2.big", bytes(webdataset.MAX_OTHER_BYTES + 1)),
+        ("2.big", bytes(2 << 20)),
         ("3.wav", wav_bytes()),
         ("2.png", image),
         ("2.cls", "cat"),
@@ -100,7 +100,8 @@ def test_each_kind_of_member(name, tmp_path):
     assert pair.streams == ["video", "depth"]
     assert np.array_equal(pair.stream("depth").read()[0, ..., 0], depth)
     assert (pair.meta["npy"], pair.meta["pyd"], again.meta) == ([[1, 0], [0, 1]], bomb, {"cls": "cat"})
-    for said in ("were left out", "kept unread", "more than once", "not a class number", "no such stream"):
+    assert len(pair.meta["big"]) == 2 << 20
+    for said in ("kept unread", "more than once", "not a class number", "no such stream"):
         assert said in str(report)
 
     report, store = imported(tmp_path / name, tmp_path / "b.lmdb", audio=False)

@@ -28,15 +28,12 @@ from .tar import GZIP_ERRORS, Member, Tar
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 MAX_HELD_BYTES = 1 << 30  # of a sample that cannot be read in place, as in a gzipped tar
-MAX_TEXT_BYTES = 16 << 20
-# A field is parsed whenever its item is read, so bulk data would slow every sample.
-MAX_OTHER_BYTES = 1 << 20
+MAX_FIELD_BYTES = 16 << 20  # a field is parsed whenever its item is read
 MAX_NPY_NUMBERS = 1 << 16
 MAX_MEMBERS = 10_000  # of one sample
 
 _KINDS = KIND_BY_SUFFIX | {"video": MediumKind.VIDEO, "audio": MediumKind.SOUND}
 _TEXT_SUFFIXES = ("txt", "text", "transcript", "json", "cls")
-_LEFT_OUT = f"members of over {MAX_OTHER_BYTES:,} bytes that are neither media nor text were left out"
 _KEPT_AS_BYTES = "members of unknown kinds, pickles and large arrays were kept unread, as fields of bytes"
 _NOT_A_LABEL = "`cls` is not a class number, so it became a field, and not the label"
 _KEY_REPEATS = "the shard has this key more than once, so ~2, ~3 and so on were added"
@@ -65,7 +62,7 @@ class _Part(NamedTuple):
     """A member, named from the first dot of its base name: "left.jpg" for a/001.left.jpg."""
 
     field: str
-    content: File | None = None  # unzipped; None if it is left out
+    content: File | None = None  # unzipped; None if its sample has a fault
     kind: MediumKind | None = None
 
     @property
@@ -115,7 +112,7 @@ class _Group:
             kind = MediumKind.IMAGE
             if may_stay:
                 return part._replace(content=tar.range_of(member), kind=kind)
-        limit = self._room_for_media if kind is not None else MAX_TEXT_BYTES if is_text else MAX_OTHER_BYTES
+        limit = self._room_for_media if kind is not None else MAX_FIELD_BYTES
         is_too_large = member.size > limit
         while not is_too_large and (piece := file.read(READ_BYTES)):
             data += piece
@@ -126,8 +123,11 @@ class _Group:
             self._room_for_fields -= len(data)
         if is_too_large and kind is not None:
             self.fault = f"it is over the limit of {MAX_HELD_BYTES:,} bytes for gzipped media; gunzip it"
-        elif is_too_large and is_text:
-            self.fault = f"{member.name} is over the limit of {MAX_TEXT_BYTES:,} bytes"
+        elif is_too_large:
+            self.fault = (
+                f"{member.name} is over the limit of {MAX_FIELD_BYTES:,} bytes for a field. Take it out of "
+                "the tar; `annotate` adds large arrays"
+            )
         elif self._room_for_fields < 0:
             self.fault = f"its fields are over the limit of {MAX_META_BYTES:,} bytes"
         return part if is_too_large else part._replace(content=bytes(data), kind=kind)
@@ -208,9 +208,8 @@ def _fill(sample: Sample, group: _Group) -> None:
     media: list[tuple[_Part, MediumKind, File]] = []
     values: list[tuple[_Part, Any]] = []
     for part in group.parts.values():
-        if part.content is None:
-            sample.notes[_LEFT_OUT] += 1
-        elif part.kind is not None:
+        assert part.content is not None
+        if part.kind is not None:
             media.append((part, part.kind, part.content))
         elif isinstance(part.content, bytes):
             try:

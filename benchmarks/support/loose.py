@@ -23,7 +23,7 @@ class LooseFiles(torch.utils.data.Dataset):
         self, files: list[Path], like: LMDBVideoDataset, peer: Callable[[Any, Request], Any]
     ) -> None:
         self.files, self.peer, self.frames, self.crop = [str(f) for f in files], peer, like.frames, like.crop
-        names = ("key", "label", "num_frames", "height", "width", "fps")
+        names = ("key", "label", "num_frames", "height", "width", "true_size", "fps")
         self.videos = [
             SimpleNamespace(**{name: getattr(video, name) for name in names}) for video in like.store
         ]

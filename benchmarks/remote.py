@@ -193,7 +193,7 @@ def first_sample(path: Path, url: str, relay: Relay, index: int, **options: Any)
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--rounds", type=int, default=7)
+    arguments.add_argument("--rounds", type=int, default=5)
     arguments.add_argument(
         "--clips", type=int, default=640, help=f"in an epoch: a multiple of {BATCH}, over {SAMPLES_AHEAD}"
     )

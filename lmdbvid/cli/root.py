@@ -24,8 +24,10 @@ class _Group(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly on these
         except click.UsageError as error:
-            error.message = without_secrets(error.message)
-            raise
+            message = error.format_message()
+            if without_secrets(message) == message:
+                raise
+            raise click.UsageError(without_secrets(message), error.ctx) from None
         except (LMDBVidError, OSError, sqlite3.OperationalError) as error:
             raise click.ClickException(without_secrets(_printable_lines(error))) from None
 

@@ -101,6 +101,7 @@ class Response:
                     raise TimeoutError("the reply does not end")
                 data = socket.recv(_RECEIVED_BYTES)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.keeps_alive = False  # more of it may be on its way
             raise MalformedError("the reply is not HTTP, or has another length than it says") from None
         finally:
             self._parser = None  # which refers to this

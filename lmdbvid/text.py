@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 _PASSWORD = re.compile(r"(?<=://)[^/\s:]*:[^/\s]*@")
@@ -16,6 +17,11 @@ def to_bytes(text: str) -> bytes:
 
 def from_bytes(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
+
+
+def composed(name: str) -> str:
+    """macOS writes an accent as a letter of its own, and that is still the same name."""
+    return unicodedata.normalize("NFC", name)
 
 
 def printable(text: str) -> str:

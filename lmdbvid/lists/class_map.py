@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable
 
 from lmdbvid.compat import cached_property
 from lmdbvid.errors import InputError
+from lmdbvid.text import composed
 
 
 class ClassMap:
@@ -20,16 +20,16 @@ class ClassMap:
 
     @cached_property
     def _labels(self) -> dict[str, int]:
-        return {_composed(name): label for label, name in enumerate(self.names)}
+        return {composed(name): label for label, name in enumerate(self.names)}
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name != "" and _composed(name) in self._labels
+        return isinstance(name, str) and name != "" and composed(name) in self._labels
 
     def label_of(self, name: str) -> int:
-        return self._labels[_composed(name)]
+        return self._labels[composed(name)]
 
     def name_of(self, label: int) -> str | None:
         """None if the label is -1, or a number without a name."""
@@ -40,13 +40,12 @@ class ClassMap:
     def agrees_with(self, other: ClassMap) -> bool:
         """Whether one numbering is the other, or goes on from it."""
         return all(
-            _composed(mine) == _composed(theirs)
-            for mine, theirs in zip(self.names, other.names, strict=False)
+            composed(mine) == composed(theirs) for mine, theirs in zip(self.names, other.names, strict=False)
         )
 
     def with_names(self, names: Iterable[str]) -> ClassMap:
         """New names follow the others, in sorted order: (b,) and {c, a, b} give (b, a, c)."""
-        new = {_composed(name): name for name in sorted(set(names)) if _composed(name) not in self._labels}
+        new = {composed(name): name for name in sorted(set(names)) if composed(name) not in self._labels}
         return ClassMap([*self.names, *sorted(new.values())]) if new else self
 
     def with_item_labels(self, names: set[str], numbered_key: str | None) -> ClassMap:
@@ -69,12 +68,7 @@ class ClassMap:
                 new_names = list(other.names[len(joined) :])
             else:
                 new_names = list(
-                    {_composed(name): name for name in other.names if name and name not in joined}.values()
+                    {composed(name): name for name in other.names if name and name not in joined}.values()
                 )
             joined = ClassMap([*joined.names, *new_names]) if new_names else joined
         return joined
-
-
-def _composed(name: str) -> str:
-    """macOS writes an accent as a letter of its own, and that is still the same name."""
-    return unicodedata.normalize("NFC", name)

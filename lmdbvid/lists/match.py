@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from lmdbvid.errors import InputError
 from lmdbvid.media.suffixes import SIDECAR_SUFFIXES, kind_of
 from lmdbvid.scratch import DiskSet, from_blob, temporary_database, to_blob
+from lmdbvid.text import composed
 
 from .cells import has_media_suffix
 
@@ -25,7 +25,7 @@ class _Path(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> _Path:
-        text = unicodedata.normalize("NFC", text).replace("\\", "/")
+        text = composed(text).replace("\\", "/")
         folders = [part for part in text.split("/") if part not in ("", ".")]
         name = folders.pop() if folders else ""
         stem, suffix = os.path.splitext(name) if has_media_suffix(name) else (name, "")

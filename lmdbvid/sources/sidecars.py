@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from lmdbvid.lists.fields import storable
 from lmdbvid.lists.formats import json_document
 from lmdbvid.lists.text import TextFile
 from lmdbvid.scratch import DiskDict, DiskList, DiskSet, sorted_on_disk
+from lmdbvid.text import composed
 
 MAX_SIDECAR_BYTES = 16 << 20
 
@@ -40,23 +40,19 @@ class Sidecars:
     def add(self, key: str) -> None:
         if self._by_name is None:
             self._by_name, self._used = DiskDict(), DiskSet()
-        name = _composed(os.path.splitext(key)[0])
+        name = composed(os.path.splitext(key)[0])
         self._by_name[name] = sorted([*(self._by_name.get(name) or []), key])
         self._keys.append(key)
 
     def of(self, name: str) -> list[str]:
         """`name` is a key without its suffix."""
-        keys = (self._by_name.get(_composed(name)) if self._by_name is not None else None) or []
+        keys = (self._by_name.get(composed(name)) if self._by_name is not None else None) or []
         for key in keys:
             self._used.add(key)
         return keys
 
     def unused(self) -> Iterator[str]:
         return (key for (key,) in sorted_on_disk((key,) for key in self._keys if key not in self._used))
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
 
 
 def read_fields(sidecars: Sequence[str], encoding: str | None, notes: Counter[str]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class Thinning:
             if np.array_equal(self._by_length.setdefault(whole.num_frames, own), own):
                 return own, thinned
         kept = self.kept_of(whole.num_frames)
-        return kept, keep_only(whole, kept, whole.fps * len(kept) / whole.num_frames)
+        return kept, keep_only(whole, kept)
 
 
 def thin_in_place(track: Track, kept: Kept, spool: Spool) -> None:
@@ -45,10 +45,7 @@ def thin_in_place(track: Track, kept: Kept, spool: Spool) -> None:
     rows, whole = reader.packet_rows().copy(), timeline_of(reader)
     for name in FRAME_COLUMNS:
         rows[name] = np.pad(rows[name][kept], (0, len(rows) - len(kept)))
-    track["frames"], track["fps"] = (
-        len(kept),
-        keep_only(whole, kept, whole.fps * len(kept) / whole.num_frames).fps,
-    )
+    track["frames"], track["fps"] = len(kept), keep_only(whole, kept).fps
     track["table"] = store_array(spool, rows)
     track["marks"] = rows["time"][: len(kept) : MARK_EVERY].tobytes()
     track["decodes"] = mean_decodes(rows, len(kept))

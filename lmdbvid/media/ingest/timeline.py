@@ -163,9 +163,11 @@ def thin(timeline: Timeline, fps: float) -> tuple[NDArray[np.int64], Timeline]:
     return kept, keep_only(timeline, kept, fps)
 
 
-def keep_only(timeline: Timeline, kept: NDArray[np.int64], fps: float) -> Timeline:
-    """`fps` is the rate that these frames should have."""
+def keep_only(timeline: Timeline, kept: NDArray[np.int64], fps: float | None = None) -> Timeline:
+    """`fps` is the rate that these frames should have. By default it is their share of the timeline's."""
     if len(kept) == timeline.num_frames:
         return timeline
+    if fps is None:
+        fps = timeline.fps * len(kept) / timeline.num_frames
     ticks = timeline.frame_ticks[kept]
     return timeline._replace(frame_ticks=ticks, fps=_mean_fps(ticks, timeline.time_base, Fraction(fps)))

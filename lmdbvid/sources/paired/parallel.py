@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from lmdbvid.scratch import temporary_database
 from lmdbvid.sources.folder import FolderSource, Found, may_be_media
 from lmdbvid.sources.frame_names import is_image, natural_key, numbers_of, why_not_one_video
 from lmdbvid.sources.item import Skipped
+from lmdbvid.text import composed
 
 _HELD = "frames have no file in --stream {0}, and repeat the one before; the array `{0}_is_held` marks them"
 
@@ -188,4 +188,4 @@ def _row(key: str) -> tuple[bytes, bytes, bytes | None, bytes]:
 
 def _searched(name: str) -> bytes:
     """macOS spells accents in another way than the rest."""
-    return os.fsencode(unicodedata.normalize("NFC", name))
+    return os.fsencode(composed(name))

@@ -52,7 +52,7 @@ def cut_track(
     whole = source.track
     kept = np.arange(len(frames)) if places is None else np.array(places)
     if target.codec:
-        span = keep_only(span, kept, span.fps * len(kept) / len(frames))
+        span = keep_only(span, kept)
         track = encode_thinned(
             _decode(source, frames[kept].tolist()), span, spool, target, tone_map_of(source)
         )

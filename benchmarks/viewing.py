@@ -31,13 +31,13 @@ class Cost(NamedTuple):
 def use(location: str) -> dict[str, Cost]:
     """What a visitor does, in this order. Like the page, it asks again until all rows are scanned."""
     store = Store(location)
-    queries, costs = Queries(store), {}
+    queries, costs = Queries(store.split(curate.SPLIT).row_table), {}
     actions = {
-        "a page of cards, without their pictures": lambda: queries.rows(curate.SPLIT),
-        "the first sort by a column": lambda: queries.rows(curate.SPLIT, sort="aesthetic"),
-        "the first search": lambda: queries.rows(curate.SPLIT, find="scene 777"),
-        "a later search, for other words": lambda: queries.rows(curate.SPLIT, find="soft 4242"),
-        "the first count for the bars": lambda: queries.summary(curate.SPLIT),
+        "a page of cards, without their pictures": queries.rows,
+        "the first sort by a column": lambda: queries.rows(sort="aesthetic"),
+        "the first search": lambda: queries.rows(find="scene 777"),
+        "a later search, for other words": lambda: queries.rows(find="soft 4242"),
+        "the first count for the bars": queries.bars,
     }
     for name, ask in actions.items():
         bytes_before, steps, is_done = store.stats()["bytes"], [], False

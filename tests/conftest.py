@@ -88,3 +88,10 @@ def truth(folder):
 @pytest.fixture
 def spool():
     return Spool(io.BytesIO())
+
+
+def require(program, what):
+    """CI installs all that the tests need, so there a missing program fails the test."""
+    if not program:
+        give_up = pytest.fail if os.environ.get("LMDBVID_REQUIRE_SERVERS") else pytest.skip
+        give_up(f"needs {what}")

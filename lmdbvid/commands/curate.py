@@ -59,7 +59,7 @@ def select(path: PackLike, name: str, *, source: str | None = None, where: str) 
 
 
 def _select(edit: Edit, name: str, source: str | None, where: str) -> SelectReport:
-    from lmdbvid.packs.condition import matching_rows  # it imports DuckDB
+    from lmdbvid.packs.database import matching_rows  # it imports DuckDB
 
     pack = edit.pack
     table = pack.table(DEFAULT_SPLIT if source is None else source)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +15,20 @@ from lmdbvid.compat import cached_property
 from lmdbvid.format.columns import ArrayRef
 from lmdbvid.format.schema import NO_ITEM
 from lmdbvid.format.subset import Positions, Subset
+from lmdbvid.io.memory import in_background
 
 from .item import key_fraction
 from .rows import Numbers
-from .table import LABELS, Table, class_name, item_at, labels_of
+from .table import LABELS, Table, all_labels, class_name, item_at, labels_of
+from .words import words_of_rows
 
 NUMBER_BATCH_ROWS = 1 << 17
 VALUE_BATCH_ROWS = 1 << 11  # where values are Python's objects, of any size
+_REMOTE_META_BATCH_ROWS = 128  # an item's `meta` lies with its media, so each may cost a request
+_REMOTE_BATCHES_AT_ONCE = 8
+
+_Thing = TypeVar("_Thing")
+_Result = TypeVar("_Result")
 
 BUILT_IN_NUMBERS: dict[str, np.dtype[Any]] = {
     **dict.fromkeys(["row_id", "first_frame", "label", "num_frames", "height", "width"], np.dtype(np.int64)),
@@ -32,6 +42,31 @@ def batches(table: Table, batch_rows: int, subset: Subset | None = None) -> Iter
         Batch(table, positions)
         for positions in (table.subset if subset is None else subset).batches(batch_rows)
     )
+
+
+def read_batches(
+    table: Table, read: Callable[[Batch], _Result], *, has_objects: bool, subset: Subset | None = None
+) -> Iterator[_Result]:
+    """What `read` gives for each batch."""
+    batch_rows = VALUE_BATCH_ROWS if has_objects else NUMBER_BATCH_ROWS
+    if has_objects and table.pack.folder.is_remote and table.pack.item_rows.meta_names != set():
+        batch_rows = min(batch_rows, _REMOTE_META_BATCH_ROWS)
+    return read_ahead(table, read, batches(table, batch_rows, subset), _REMOTE_BATCHES_AT_ONCE)
+
+
+def read_ahead(
+    table: Table, read: Callable[[_Thing], _Result], things: Iterable[_Thing], at_once: int
+) -> Iterator[_Result]:
+    """Like `map`. At a URL most of the time goes in waiting, so there it reads several at once."""
+    if not table.pack.folder.is_remote:
+        yield from map(read, things)
+        return
+    ahead = deque[Future[_Result]]()
+    for thing in things:
+        ahead.append(in_background(functools.partial(read, thing)))
+        if len(ahead) == at_once:
+            yield ahead.popleft().result()
+    yield from (future.result() for future in ahead)
 
 
 def number_type(table: Table, field: str) -> np.dtype[Any] | None:
@@ -85,11 +120,26 @@ class Batch:
             return list(map(labels_of, labels))
         return [None if label < 0 else class_name(label, self._table.classes) for label in labels]
 
-    def metas(self) -> list[dict[Any, Any]]:
-        """The `meta` of each row's item, as it was packed."""
-        items = np.unique(self.items[self.items != NO_ITEM])
-        by_item = dict(zip(items.tolist(), self._pack.item_rows.records(items), strict=True))
-        return [by_item.get(item, {}) for item in self.items.tolist()]
+    def all_labels(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The labels of all rows, one after another, and where each row's start and the last one's end."""
+        first = self.built_in_numbers("label")
+        if (first < 0).all() or not self._table.rows.may_have(LABELS):
+            labels, counts = first[first >= 0], first >= 0
+        else:
+            by_row = list(map(all_labels, first.tolist(), self.unopened_values([LABELS])[LABELS]))
+            labels = np.array([label for own in by_row for label in own], np.int64)
+            counts = np.array([len(own) for own in by_row])
+        return labels, np.append(0, counts.cumsum())
+
+    def all_words(self, fields: Sequence[str]) -> list[str]:
+        """Those of each row's key, these fields and its classes."""
+        values = self.unopened_values([*fields, LABELS])
+        first, listed = self.built_in_numbers("label"), values.pop(LABELS)
+        columns = [self.keys, *values.values()]
+        if (first >= 0).any():
+            by_row = map(all_labels, first.tolist(), listed)
+            columns.append([[class_name(label, self._table.classes) for label in own] for own in by_row])
+        return words_of_rows(columns)
 
     def numbers(self, field: str) -> Numbers:
         """Of a field that has a `number_type`."""

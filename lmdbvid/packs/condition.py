@@ -1,88 +1,55 @@
-"""Which rows meet a condition in SQL. DuckDB parses it, and evaluates it over the whole table at once."""
+"""A condition in SQL, and the columns that it needs. DuckDB parses it."""
 
 from __future__ import annotations
 
 import json
-import tempfile
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import duckdb
-import pyarrow as pa
 
-from lmdbvid.errors import InputError
-from lmdbvid.format.subset import Subset
-
-from .arrow import ArrowRows
 from .names import ColumnNames, TableColumn
-from .table import Table
 
 TABLE_NAME = "rows"  # in a subquery
-_POSITION = "position in the pack"
-_SETTINGS: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,  # or a condition could name Python's variables
-    "memory_limit": "200MB",  # the rest goes to the temporary folder
-    "threads": 1,  # so that ties in a window fall the same way each time
-}
-_LOCK = "SET enable_progress_bar = false; SET enable_external_access = false; SET lock_configuration = true"
-_SHOWN_CHARACTERS = 300
+_ONE_NAME = [(0, duckdb.token_type.identifier)]
 _NULL_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL")
 
 
-class Matches(NamedTuple):
-    keep: Subset
-    notes: list[str]
+class UnfitError(Exception):
+    """It is no condition, though it may be valid SQL."""
 
 
-def matching_rows(table: Table, names: ColumnNames, where: str) -> Matches:
-    if not isinstance(where, str) or not where.strip():
-        raise InputError(f'where must be a condition in SQL, such as "seconds > 2", not {where!r}.')
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="lmdbvid-") as folder,
-            duckdb.connect(config=_SETTINGS | {"temp_directory": folder}) as database,
-        ):
-            database.execute(_LOCK)
-            tree = _parse(database, where)
-            columns, presence_only = _columns_in(tree, names)
-            unwritten = _unwritten_fields(tree, names)
-            rows = ArrowRows(table, columns, presence_only=presence_only)
-            _create_table(database, rows)
-            # Before the rows are read, so that a mistake shows at once.
-            query = _query(database, where, unwritten)
-            for positions, batch in rows.batches():
-                database.from_arrow(_with_positions(batch, positions)).insert_into(TABLE_NAME)
-            found = pa.RecordBatchReader.from_stream(database.sql(query))
-            matches = (batch.column(0).to_numpy() for batch in found)
-            keep = Subset.of(table.pack.column_files, len(table.rows), matches)
-    except (duckdb.Error, _UnfitError, UnicodeError, RecursionError) as error:
-        shown = repr(where) if len(where) <= _SHOWN_CHARACTERS else f"{where[:_SHOWN_CHARACTERS]!r}..."
-        raise InputError(f"The condition {shown} fails: {_cause(error)} {names.describe()}") from None
-    notes = [f"No row has the field {name!r} yet, so it is NULL in all of them." for name in unwritten]
-    return Matches(keep, names.notes(columns) + rows.notes() + notes)
+class Condition(NamedTuple):
+    sql: str
+    columns: list[TableColumn]
+    presence_only: set[TableColumn]  # those of them that it only tests for NULL
+    unwritten: list[str]  # names that no row has yet
+
+    @classmethod
+    def parse(cls, connection: duckdb.DuckDBPyConnection, sql: str, names: ColumnNames) -> Condition:
+        tree = _syntax_tree(connection, sql)
+        return cls(sql, *_columns_in(tree, names), _unwritten_fields(tree, names))
 
 
-class _UnfitError(Exception):
-    """It is valid SQL, but no condition."""
+def sql_name(name: str) -> str:
+    """In quotes, unless SQL reads it as a name without them."""
+    is_plain = re.fullmatch("[A-Za-z_][A-Za-z_0-9]*", name) and duckdb.tokenize(name) == _ONE_NAME
+    return name if is_plain else '"' + name.replace('"', '""') + '"'
 
 
-def _cause(error: Exception) -> str:
-    """Without the lines in which DuckDB quotes our own query."""
-    if isinstance(error, RecursionError):
-        return "it is nested too deeply. The limit is a few hundred levels."
-    return str(error).split("\n")[0].rstrip(".!") + "."
+def sql_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
-def _parse(database: duckdb.DuckDBPyConnection, where: str) -> Any:
-    """The syntax tree. Text that parses both bare and in brackets is a single expression."""
+def _syntax_tree(connection: duckdb.DuckDBPyConnection, where: str) -> Any:
+    """Text that parses both bare and in brackets is a single expression."""
     for statement in (f"SELECT {where}\n", f"SELECT ({where}\n)"):
-        ((text,),) = database.execute("SELECT json_serialize_sql(?)", [statement]).fetchall()
+        ((text,),) = connection.execute("SELECT json_serialize_sql(?)", [statement]).fetchall()
         tree = json.loads(text)
         if tree["error"] or len(tree["statements"]) != 1:
             cause = tree.get("error_message", "it has several statements")
-            raise _UnfitError(
+            raise UnfitError(
                 f"it must be one expression, as after WHERE ({cause}). "
                 'A column whose name is a word of SQL, such as "end", needs double quotes'
             )
@@ -133,23 +100,3 @@ def _unwritten_fields(tree: Any, names: ColumnNames) -> list[str]:
                 used_otherwise.add(name.lower())
     used_otherwise.add(TABLE_NAME)
     return [name for name in tested.values() if name.lower() not in used_otherwise and not names.find(name)]
-
-
-def _with_positions(batch: pa.RecordBatch, positions: Any) -> pa.Table:
-    return pa.Table.from_batches([batch]).append_column(_POSITION, pa.array(positions, pa.int64()))
-
-
-def _create_table(database: duckdb.DuckDBPyConnection, rows: ArrowRows) -> None:
-    empty = pa.RecordBatch.from_pylist([], schema=rows.schema)
-    database.from_arrow(_with_positions(empty, [])).create(TABLE_NAME)
-
-
-def _query(database: duckdb.DuckDBPyConnection, where: str, unwritten: list[str]) -> str:
-    """The condition is a column, since WHERE takes no window functions."""
-    nulls = "".join(', NULL AS "{}"'.format(name.replace('"', '""')) for name in unwritten)
-    table = f"(SELECT *{nulls} FROM {TABLE_NAME}) AS {TABLE_NAME}"
-    verdicts = f'SELECT "{_POSITION}", ({where}\n) AS verdict FROM {table}'
-    types = [str(column_type) for column_type in database.sql(verdicts).types[1:]]
-    if types != ["BOOLEAN"]:
-        raise _UnfitError(f"it must be true or false for each row, and gives {', '.join(types)}")
-    return f'SELECT "{_POSITION}" FROM ({verdicts}) WHERE verdict'

@@ -15,6 +15,7 @@ from .cell_types import as_unicode
 from .table import LABELS, Table
 
 CLASS_NAME = "class_name"  # like LABELS, a column for those who name it, unless a field has that name
+ALL_WORDS, ALL_CLASSES = "all_words", "all_classes"  # for those who name them too, as the viewer does
 _NAMES_SHOWN = 60
 
 
@@ -66,6 +67,7 @@ class ColumnNames:
 
     def _all(self) -> Iterator[TableColumn]:
         yield from self._listed
+        yield from (TableColumn(ALL_WORDS), TableColumn(ALL_CLASSES))
         yield from self.default
         yield from (TableColumn(CLASS_NAME), TableColumn(LABELS))
 
@@ -95,7 +97,7 @@ class ColumnNames:
 
 def _with_fields(columns: list[TableColumn], fields: list[str]) -> list[TableColumn]:
     """A field whose name is free keeps it, even if that is "field_key" and another field is "key"."""
-    taken = {"", *(column.name.lower() for column in columns)}
+    taken = {"", ALL_WORDS, ALL_CLASSES, *(column.name.lower() for column in columns)}
     names: dict[str, str] = {}
     for field in fields:
         if (name := as_unicode(field)).lower() not in taken:

@@ -27,7 +27,7 @@ class Query:
         self._notes = names.notes(chosen)
         self._keep: Subset | None = None
         if where is not None:
-            from .condition import matching_rows  # only a condition needs DuckDB
+            from .database import matching_rows  # only a condition needs DuckDB
 
             self._keep, notes = matching_rows(table, names, where)
             self._notes += notes
@@ -35,7 +35,7 @@ class Query:
         self.schema = self._rows.schema
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return (batch for _, batch in self._rows.batches(self._keep))
+        return self._rows.batches(self._keep)
 
     def table(self) -> pa.Table:
         return pa.Table.from_batches(self.batches(), self.schema)

@@ -38,6 +38,13 @@ def labels_of(label: int) -> list[int]:
     return [label] if label >= 0 else []
 
 
+def all_labels(first: int, listed: Any) -> list[int]:
+    """A row's classes. A field "labels" that does not start with the row's label means something else."""
+    if type(listed) is list and len(listed) > 1 and listed[0] == first:
+        return list(dict.fromkeys(label for label in listed if type(label) is int and label >= 0))
+    return labels_of(first)
+
+
 class Table:
     """It is immutable, and holds nothing per row. A *row* counts as users do, and a *position* in `rows`."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
+import itertools
 import json
 import math
 import re
@@ -11,14 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from lmdbvid import checks
 from lmdbvid.errors import LMDBVidError
 from lmdbvid.format.columns import ColumnArray
+from lmdbvid.format.schema import NO_ITEM
+from lmdbvid.packs.batch import BUILT_IN_NUMBERS
 from lmdbvid.packs.cell_types import as_json_value, as_number, is_null
-from lmdbvid.packs.table import LABELS, Table, class_name
-from lmdbvid.packs.video import Video, video_at
+from lmdbvid.packs.names import TableColumn
+from lmdbvid.packs.table import LABELS, StoredRow, Table, all_labels, class_name
+from lmdbvid.packs.video import Excerpt, Video, video_at
+from lmdbvid.packs.words import spelled, texts_in, words_of
 from lmdbvid.text import printable
 
-from .columns import Columns, all_labels, fold, texts_in
+Marked = list[str]  # a text in parts, of which every second is what the search has found
 
 _CAPTION_NAMES = ("text", "caption", "captions", "txt", "description", "prompt", "sentence", "task", "tasks")
 _CARD_CHARACTERS = 300
@@ -27,57 +32,88 @@ _FIELD_CHARACTERS = 2000  # until the reader asks for all
 _ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 
 
-def label_text(label: int, classes: Sequence[str]) -> str:
-    return "(no class)" if label < 0 else printable(class_name(label, classes))
-
-
 def number_text(value: float) -> str:
-    if math.isnan(value):
-        return "none"
+    if not isinstance(value, float):
+        return json.dumps(value)
     return str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
 
 
-def card(columns: Columns, row: int, terms: Sequence[str], shown_columns: Sequence[str]) -> dict[str, Any]:
-    """With the text that `terms` were found in, and the row's numbers in `shown_columns`."""
+def media(video: Video) -> list[tuple[str, int]]:
+    """The name and the item of each of a row's media."""
+    found = []
+    for column, numbers in video.row.media().items():
+        if isinstance(numbers, list):
+            found += [(f"{column} {place}", number) for place, number in enumerate(numbers)]
+        elif numbers is not None and numbers != NO_ITEM:
+            found.append((column, numbers))
+    return found
+
+
+def medium_at(video: Video, place: int) -> Video:
+    """As in `Video.media`, but without opening the others. The first is the row itself."""
+    listed = media(video)
+    _, number = listed[checks.position(place, len(listed), "The row's list of media")]
+    return Video(StoredRow(video.row.table.pack.items, number)) if place else video
+
+
+def card(table: Table, row: int, terms: Sequence[str], shown: Sequence[TableColumn]) -> dict[str, Any]:
+    """With the text that `terms` were found in, and the row's numbers in the `shown` columns."""
+    row_id = str(table.rows.row_ids(table.subset.positions(np.array([row])))[0])  # too long for JavaScript
     try:
-        video = video_at(columns.table, row)
-        fields = video.row.fields()
-        block = columns.block(row // columns.block_rows)
-        numbers = {name: float(block.numbers(name)[row - block.rows.start]) for name in shown_columns}
+        video = video_at(table, row)
+        fields, num_media = video.row.fields(), len(media(video))
     except LMDBVidError as error:
-        return {"row": row, "key": f"row {row}", "error": str(error)}
-    return _heading(columns.table, row, video) | {
-        "caption": _caption(fields, [term for term in terms if term not in fold(video.key)]),
-        "numbers": [f"{name} {number_text(value)}" for name, value in numbers.items()],
+        return {"row_id": row_id, "key": [f"row_id {row_id}"], "error": str(error)}
+    named = [video.key, *_classes(video)]
+    field, caption = _caption(fields, [term for term in terms if not any(_has(text, term) for text in named)])
+    values = {column.name: _value_in(column, video, fields) for column in shown}
+    return {
+        "row_id": row_id,
+        "key": _marked(printable(video.key), terms),
+        "labels": [_marked(name, terms) for name in _classes(video)],
+        "facts": _facts(video) + (f", the first of {num_media} media" if num_media > 1 else ""),
+        "field": field,
+        "caption": _marked(caption, terms),
+        "numbers": [
+            f"{name} {number_text(n)}"
+            for name, n in values.items()
+            if isinstance(n, int | float) and not is_null(n)
+        ],
     }
 
 
-def details(table: Table, row: int, video: Video, *, whole: bool) -> dict[str, Any]:
+def _value_in(column: TableColumn, video: Video, fields: dict[str, Any]) -> Any:
+    if column.field is None:
+        return video.row.built_in(column.built_in) if column.built_in in BUILT_IN_NUMBERS else None
+    value = fields.get(column.field)
+    return as_number(value) if isinstance(value, ColumnArray) else value
+
+
+def details(video: Video, medium: Video, *, whole: bool) -> dict[str, Any]:
+    """Of a row, and of the one of its media that is on screen."""
     fields = video.row.fields()
     if _is_class_list(fields.get(LABELS), video):
         del fields[LABELS]
     first = _caption_field(fields)
     names = sorted(fields, key=lambda name: name != first)
-    return _heading(table, row, video) | {
-        "row_id": video.row.row_id,
-        "frames": video.num_frames,
-        "seconds": video.duration,
-        "first_frame": video.first_frame,
-        "start_seconds": video.start_time,
-        "has_audio": video.has_audio,
-        "fields": [_field(name, _value_text(fields[name]), whole=whole) for name in names]
-        + [_field(name, _array_text(video, name), whole=True) for name in video.arrays],
-    }
-
-
-def _heading(table: Table, row: int, video: Video) -> dict[str, Any]:
-    labels = all_labels(video.label, video.row.get(LABELS))
     return {
-        "row": row,
-        "key": printable(video.key),
-        "labels": [label_text(label, table.classes) for label in labels if label >= 0],
-        "facts": _facts(video),
+        "key": printable(medium.key),
+        "labels": _classes(video),
+        "facts": _facts(medium),
+        "media": [printable(name) for name, _ in media(video)],
+        "frames": medium.num_frames,
+        "seconds": medium.duration,
+        "first_frame": medium.first_frame,
+        "start_seconds": medium.start_time,
+        "has_audio": medium.has_audio,
+        "fields": [_field(name, _value_text(fields[name]), whole=whole) for name in names]
+        + [_field(name, _array_text(medium, name), whole=True) for name in medium.arrays],
     }
+
+
+def _classes(video: Video) -> list[str]:
+    labels = all_labels(video.label, video.row.get(LABELS))
+    return [printable(class_name(label, video.row.table.classes)) for label in labels]
 
 
 def _is_class_list(value: Any, video: Video) -> bool:
@@ -89,6 +125,8 @@ def _facts(video: Video) -> str:
         return "no media"
     size = f"{video.width}\N{MULTIPLICATION SIGN}{video.height}"
     length = f"{video.duration:.2f} s" if video.duration < 1 else f"{video.duration:.1f} s"
+    if not math.isclose(video.duration, Video(video.row, Excerpt()).duration, rel_tol=1e-6):  # a span
+        length = f"{video.start_time:.2f} to {video.start_time + video.duration:.2f} s"
     if not video.num_frames:
         facts = [f"{length} of audio"]
     elif video.fps:
@@ -106,7 +144,7 @@ def _facts(video: Video) -> str:
 
 def _caption_field(fields: dict[str, Any]) -> str | None:
     """One with a usual name, or else with such a word in its name: "short_caption", but not "context"."""
-    names = [name for name, value in fields.items() if any(texts_in(value))]
+    names = [name for name, value in fields.items() if _is_text(value)]
     for usual in _CAPTION_NAMES:
         for name in names:
             if str(name).lower() == usual:
@@ -117,25 +155,52 @@ def _caption_field(fields: dict[str, Any]) -> str | None:
     return None
 
 
-def _caption(fields: dict[str, Any], terms: Sequence[str]) -> str:
+def _is_text(value: Any) -> bool:
+    return not isinstance(value, int) and any(texts_in([value]))
+
+
+def _caption(fields: dict[str, Any], terms: Sequence[str]) -> tuple[str, str]:
+    """The name of the field that has one of `terms`, and the text around that. Or else the usual caption."""
     usual = _caption_field(fields)
     for name in sorted(fields, key=lambda name: name != usual):
-        for text in texts_in(fields[name]):
-            for term in terms:
-                if term in fold(text):
-                    excerpt = _cut(_from_near(term, text))
-                    return excerpt if name == usual else f"{name}: {excerpt}"
-    return "" if usual is None else _cut(" / ".join(texts_in(fields[usual])))
+        for text in texts_in([fields[name]]):
+            if name != LABELS and (found := [term for term in terms if _has(text, term)]):
+                start, _ = _found(text, found)[0]
+                return "" if name == usual else printable(str(name)), _cut(_from_near(start, text))
+    return "", "" if usual is None else _cut(" / ".join(texts_in([fields[usual]])))
 
 
-def _from_near(term: str, text: str) -> str:
-    """Folding changes lengths, so the match's end is found as the shortest start of `text` that has it."""
-    end = bisect.bisect_left(range(len(text)), True, key=lambda length: term in fold(text[:length]))
-    start = end - len(term) - _CHARACTERS_BEFORE_MATCH
+def _has(text: str, term: str) -> bool:
+    return term in f" {words_of(text)} "
+
+
+def _found(text: str, terms: Sequence[str]) -> list[tuple[int, int]]:
+    """The start and the end of each place that has one of the terms."""
+    if not terms:
+        return []
+    spellings = [spelled(character) for character in text]
+    origins = [place for place, spelling in enumerate(spellings) for _ in spelling] + [len(text)]
+    matches = re.finditer("|".join(map(_pattern, terms)), "".join(spellings))
+    return [(origins[one.start()], max(origins[one.end() - 1] + 1, origins[one.end()])) for one in matches]
+
+
+def _pattern(term: str) -> str:
+    words = " +".join(map(re.escape, term.split()))
+    return rf"(?<![^ ]){words}(?![^ ])" if term.startswith(" ") else words
+
+
+def _marked(text: str, terms: Sequence[str]) -> Marked:
+    cuts = [0, *(place for span in _found(text, terms) for place in span), len(text)]
+    return [text[start:stop] for start, stop in itertools.pairwise(itertools.accumulate(cuts, max))]
+
+
+def _from_near(match: int, text: str) -> str:
+    start = match - _CHARACTERS_BEFORE_MATCH
     if start <= 0:
         return text
-    start = max(start, text.find(" ", start, end - len(term)) + 1)  # at a word, if the script has spaces
-    return _ELLIPSIS + text[start:]
+    return (
+        _ELLIPSIS + text[max(start, text.find(" ", start, match) + 1) :]
+    )  # at a word, if the script has spaces
 
 
 def _cut(text: str) -> str:

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import base64
+import functools
 import io
-from collections.abc import Sequence
-from typing import Any, TypedDict
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from lmdbvid.errors import DamagedPackError, MediaError
-from lmdbvid.media.raw.colors import in_color
+from lmdbvid.media.raw.colors import are_ids, in_color
 from lmdbvid.packs import sheet
-from lmdbvid.packs.video import Video, raw_of, read_to_show
+from lmdbvid.packs.video import Excerpt, Video, raw_of
 from lmdbvid.text import printable
 
 from .describe import number_text
 
 _THUMBNAIL_BOX = (240, 320)
-_THUMBNAIL_STREAMS = 4
+_MAX_THUMBNAILS = 4
+_MASK_OPACITY = 140  # of 255
 _PLAYER_BOX = (540, 960)
 _TILE_BOX = (360, 640)  # for each of several streams
 _SCALE_FRAMES = 5
@@ -36,71 +41,102 @@ class StreamPictures(TypedDict):
     pictures: list[str]  # data URLs; none if it cannot be read, and then `note` says why
 
 
-def thumbnails(video: Video) -> list[str]:
-    """The middle frame of each of the first few streams. Only the first must be readable."""
-    if not video.num_frames:
-        return [_waveform(video, _THUMBNAIL_BOX)]
-    pictures: list[str] = []
-    for name in video.streams[:_THUMBNAIL_STREAMS]:
-        try:
-            stream = video.stream(name)
-            (frame,) = read_to_show(stream, [stream.num_frames // 2], _THUMBNAIL_BOX)
-        except (MediaError, DamagedPackError):
-            if not pictures:
-                raise
-        else:
-            pictures.append(sheet.data_url(Image.fromarray(frame)))
-    return pictures
+class _Frames(NamedTuple):
+    stream: Video
+    pixels: NDArray[Any]
+    note: str
+
+
+def thumbnails(media: Iterable[Video]) -> list[str]:
+    """The middle frame of the first few streams of these. Only the first must be readable."""
+    streams = (
+        stream
+        for video in media
+        for stream in Clip(video).each_stream([video.num_frames // 2], _THUMBNAIL_BOX)
+    )
+    first_few = list(itertools.islice(streams, _MAX_THUMBNAILS))
+    if first_few and not first_few[0]["pictures"]:
+        raise MediaError(first_few[0]["note"])
+    return [picture for stream in first_few for picture in stream["pictures"]]
 
 
 class Clip:
-    """A row that is open in the player. It keeps each raw stream's scale, so that colours do not flicker."""
+    """A medium that is on screen. It keeps each raw stream's scale, so that colours do not flicker."""
 
     def __init__(self, video: Video) -> None:
         self.video = video
         self._scales: dict[str, NDArray[Any]] = {}
 
     def streams(self, indices: Sequence[int]) -> list[StreamPictures]:
-        """What each stream shows during these frames of the first. One that fails spoils no other."""
-        if not self.video.num_frames:
+        return list(self.each_stream(indices, _PLAYER_BOX if len(self.video.streams) < 2 else _TILE_BOX))
+
+    def each_stream(self, indices: Sequence[int], box: tuple[int, int]) -> Iterator[StreamPictures]:
+        """What each shows during these frames of the first. One that fails spoils no other."""
+        if self.video.has_audio and not self.video.num_frames:
             note = f"the first {_WAVEFORM_SECONDS} s" if self.video.duration > _WAVEFORM_SECONDS else ""
-            picture = _waveform(self.video, _PLAYER_BOX)
-            return [StreamPictures(name="waveform", note=note, is_raw=False, pictures=[picture])]
-        streams = []
+            yield StreamPictures(
+                name="waveform", note=note, is_raw=False, pictures=[_waveform(self.video, box)]
+            )
+        read = functools.cache(functools.partial(self._read, indices=indices, box=box))
         for name in self.video.streams:
             try:
-                streams.append(self._stream(name, indices))
+                shown = self._pictures(name, read)
             except (MediaError, DamagedPackError) as error:
-                note = str(error)
-                streams.append(StreamPictures(name=printable(name), note=note, is_raw=False, pictures=[]))
-        return streams
+                shown = StreamPictures(name=printable(name), note=str(error), is_raw=False, pictures=[])
+            yield shown
 
-    def _stream(self, name: str, indices: Sequence[int]) -> StreamPictures:
+    def _read(self, name: str, indices: Sequence[int], box: tuple[int, int]) -> _Frames:
         stream = self.video.stream(name)
-        notes = [f"{stream.width}\N{MULTIPLICATION SIGN}{stream.height}"]
+        note = f"{stream.width}\N{MULTIPLICATION SIGN}{stream.height}"
         try:
             own = self.video.matching_frames(np.array(indices), stream)
         except MediaError:
             own = stream.frames_at(self.video.times_of(indices))
-            notes.append(f"lasts {stream.duration:.1f} s, so a dataset cannot read it with the first stream")
-        box = _PLAYER_BOX if len(self.video.streams) == 1 else _TILE_BOX
-        shape = stream.true_size
-        size = min(shape, sheet.fit(shape, box))  # the browser enlarges
-        frames, raw = stream.read(own.tolist(), size=size), raw_of(stream)
-        if raw:
-            if name not in self._scales:
-                self._scales[name] = _scale_of(stream, size)
-            scale = self._scales[name]
-            # JPEG would blur the edges of a mask, and PNG is too slow to play smooth depth.
-            encode = _png_url if len(scale) < _SCALE_VALUES else sheet.data_url
-            pictures = [encode(_colored(frame, scale, raw["palette"])) for frame in frames]
-            notes.append(frames.dtype.name)
-            if len(scale):
-                notes.append(f"about {number_text(float(scale[0]))} to {number_text(float(scale[-1]))}")
-        else:
+            note += f", lasts {stream.duration:.1f} s, so a dataset cannot read it with the first stream"
+        size = min(stream.true_size, sheet.fit(stream.true_size, box))  # the browser enlarges
+        return _Frames(stream, stream.read(own.tolist(), size=size), note)
+
+    def _pictures(self, name: str, read: Callable[[str], _Frames]) -> StreamPictures:
+        stream, frames, note = read(name)
+        raw = raw_of(stream)
+        if not raw:
             pictures = [sheet.data_url(Image.fromarray(frame)) for frame in frames]
-        note = ", ".join(notes)
-        return StreamPictures(name=printable(name), note=note, is_raw=bool(raw), pictures=pictures)
+            return StreamPictures(name=printable(name), note=note, is_raw=False, pictures=pictures)
+        if name not in self._scales:
+            self._scales[name] = _scale_of(stream, frames.shape[1:3])
+        scale = self._scales[name]
+        note += f", {frames.dtype.name}"
+        if len(scale):
+            note += f", about {number_text(float(scale[0]))} to {number_text(float(scale[-1]))}"
+        colored = [_colored(frame, scale, raw["palette"]) for frame in frames]
+        if not raw["palette"] and not are_ids(scale):
+            pictures = list(map(sheet.data_url, colored))  # PNG is too slow to play smooth depth
+        elif backdrop := self._backdrop(name):
+            layers = zip(read(backdrop).pixels, colored, frames, strict=True)
+            pictures = [sheet.data_url(_laid_over(*one)) for one in layers]
+            note += f", over {printable(backdrop)}"
+        else:
+            pictures = list(map(_png_url, colored))  # JPEG would blur the edges
+        return StreamPictures(name=printable(name), note=note, is_raw=True, pictures=pictures)
+
+    def _backdrop(self, mask: str) -> str | None:
+        """Of the streams of pictures that have its shape, the first whose name starts most like its own."""
+        streams = {name: Video(self.video.row, Excerpt(name)) for name in self.video.streams}
+        aspects = {name: stream.true_size[1] / stream.true_size[0] for name, stream in streams.items()}
+        fitting = [
+            name
+            for name, stream in streams.items()
+            if not raw_of(stream) and math.isclose(aspects[name], aspects[mask], rel_tol=0.02)
+        ]
+        return max(fitting, key=lambda name: len(os.path.commonprefix([name, mask])), default=None)  # noqa: RUF071
+
+
+def _laid_over(picture: NDArray[np.uint8], colors: Image.Image, ids: NDArray[Any]) -> Image.Image:
+    """Id 0 leaves the picture as it is."""
+    under = Image.fromarray(picture)
+    opacity = Image.fromarray(ids.any(axis=-1).astype(np.uint8) * _MASK_OPACITY)
+    over, opacity = (image.resize(under.size, Image.Resampling.NEAREST) for image in (colors, opacity))
+    return Image.composite(over, under, opacity)
 
 
 def _scale_of(stream: Video, size: tuple[int, int]) -> NDArray[Any]:

@@ -1,242 +1,143 @@
-"""Finding the rows that the page's filters ask for, and their order, a short step at a time."""
+"""The rows that the page's filters ask for, and their order. A question reads only for a moment."""
 
 from __future__ import annotations
 
-import json
-import math
-import operator
-import re
+import contextlib
 import threading
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import duckdb
 
-from lmdbvid.errors import DamagedPackError, InputError
+from lmdbvid.errors import InputError
+from lmdbvid.packs.condition import Condition
+from lmdbvid.packs.database import ROW, Columns, Database
+from lmdbvid.packs.names import ColumnNames, TableColumn
+from lmdbvid.packs.table import Table
 
-from .columns import Block, Columns, Floats, fold
+from .filters import Filter
 
-Mask = NDArray[np.bool_]
-_Found = TypeVar("_Found")
-
-NO_VALUE = "none"
-MAX_SORTED_ROWS = 100_000
 _STEP_SECONDS = 0.25  # an answer then has what is known, and the page asks again
-_REMOTE_BLOCKS_AT_ONCE = 8
-_COMPARISONS: dict[str, Callable[[Floats, float], Any]] = {
-    ">=": operator.ge,
-    ">": operator.gt,
-    "<=": operator.le,
-    "<": operator.lt,
-    "=": operator.eq,
-}
+_MAX_QUERY_SECONDS = 30  # a condition that never ends would hold up every other
 
 
-class Condition(NamedTuple):
-    column: str
-    comparison: str
-    value: float | None  # None finds the rows that have no number
-
-    @classmethod
-    def parse(cls, text: str) -> Condition:
-        """From "motion >= 0.5" or "motion = none". It is read from the end, so a name may hold anything."""
-        try:
-            column, comparison, value = text.rsplit(" ", 2)
-            if (comparison, value) == ("=", NO_VALUE):
-                return cls(column, comparison, None)
-            if comparison in _COMPARISONS and not math.isnan(float(value)):
-                return cls(column, comparison, float(value))
-        except ValueError:
-            pass
-        raise InputError(f"{text!r} is not a condition. One looks like 'seconds >= 2' or 'score = none'.")
-
-    def holds(self, block: Block) -> Mask:
-        numbers = block.numbers(self.column)
-        if self.value is None:
-            return np.isnan(numbers)
-        return np.asarray(_COMPARISONS[self.comparison](numbers, self.value))
+class Order(NamedTuple):
+    column: TableColumn | None = None
+    descending: bool = False
 
 
-class Filter(NamedTuple):
-    """A row must meet all of it."""
+class Scan(NamedTuple):
+    """What is known so far. It holds while the search is locked."""
 
-    find: str
-    label: int | None
-    conditions: tuple[Condition, ...]
-
-    @classmethod
-    def parse(cls, find: str, label: str, where: str) -> Filter:
-        """`where` is a list of conditions, in JSON."""
-        if not re.fullmatch(r"(-?\d{1,18})?", label):
-            raise InputError(f"A class is given by its number, and not as {label!r}.")
-        conditions = tuple(Condition.parse(str(text)) for text in json.loads(where or "[]"))
-        return cls(find.strip(), int(label) if label else None, conditions)
-
-    @property
-    def terms(self) -> list[str]:
-        """The folded words of `find`. Those within double quotes stay together."""
-        found = re.findall(r'"([^"]*)"|(\S+)', re.sub(r"[\0\1]", " ", self.find))
-        return [term for phrase, word in found if (term := fold(phrase or word.strip('"')))]
+    scanned: int
+    matches: str  # SQL for ROW, and for the columns that were asked for; empty before anything is known
+    tested: list[TableColumn]  # those that the filter names
 
 
-class Scan(ABC, Generic[_Found]):
-    """A pass over the blocks, which runs only while someone asks, so that an abandoned one costs nothing."""
-
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
-        self.lock = threading.Lock()  # hold it from `advance` until the results are read
-        self._blocks_done = 0
-        self._damaged_rows = 0
-
-    def advance(self) -> None:
-        """By one block at least. If a read fails, the next call tries it again."""
-        deadline = time.monotonic() + _STEP_SECONDS
-        at_once = _REMOTE_BLOCKS_AT_ONCE if self.columns.is_remote else 1
-        while numbers := range(self._blocks_done, self.columns.num_blocks)[:at_once]:
-            blocks = [self.columns.block(number) for number in numbers]
-            for block, found in zip(blocks, self.columns.read_each(self._try_read, blocks), strict=True):
-                if found is None:
-                    self._damaged_rows += len(block.rows)
-                else:
-                    self._add(block, found)
-            self._blocks_done = numbers.stop
-            if time.monotonic() > deadline:
-                return
-
-    def _try_read(self, block: Block) -> _Found | None:
-        try:
-            return self._read(block)
-        except DamagedPackError:
-            return None
-
-    @abstractmethod
-    def _read(self, block: Block) -> _Found:
-        """It changes nothing, and may run on any thread."""
-
-    @abstractmethod
-    def _add(self, block: Block, found: _Found) -> None:
-        """It reads nothing, and gets the blocks in order."""
-
-    def progress(self) -> dict[str, int]:
-        total = len(self.columns.table)
-        scanned = min(total, self._blocks_done * self.columns.block_rows)
-        return {"total": total, "scanned": scanned, "damaged": self._damaged_rows}
-
-
-class Matcher:
-    def __init__(self, columns: Columns, wanted: Filter) -> None:
-        for condition in wanted.conditions:
-            columns.require_numeric(condition.column)
-        self._wanted = wanted
-        names = [fold(name) for name in columns.table.classes] if wanted.terms else []
-        self._labels_by_term = {
-            term: [label for label, name in enumerate(names) if term in name] for term in wanted.terms
-        }
-
-    def matches(self, block: Block) -> Mask:
-        """The cheapest tests come first, and a block that fails them is read no further."""
-        found = np.ones(len(block.rows), bool)
-        for condition in self._wanted.conditions:
-            found &= condition.holds(block)
-        if self._wanted.label is not None and found.any():
-            found &= block.has_label([self._wanted.label])
-        for term, labels in self._labels_by_term.items():
-            if found.any():
-                found &= block.has_text(term) | (block.has_label(labels) if labels else False)
-        return found
-
-
-class _BlockMatches(NamedTuple):
-    first_row: int
+class Page(NamedTuple):
+    scanned: int
     num_matches: int
-    bits: NDArray[np.uint8]
+    rows: Sequence[int]
+    tested: list[TableColumn]
 
 
-class Search(Scan[Mask]):
-    """The matches in the order of the split, at a bit for each row. The rows of an exact key come first."""
+class Search:
+    """Nothing is read unless someone asks, so a search that is abandoned costs no more."""
 
-    def __init__(self, columns: Columns, wanted: Filter) -> None:
-        super().__init__(columns)
-        self._matcher = Matcher(columns, wanted)
-        self._blocks: list[_BlockMatches] = []
-        has_other_filters = wanted.label is not None or bool(wanted.conditions)
-        self._exact = [] if has_other_filters else _rows_of_key(columns, wanted.find)
-        self.num_matches = len(self._exact)
-        self._is_every_row = not has_other_filters and not wanted.terms
-        if self._is_every_row:
-            self._blocks_done, self.num_matches = columns.num_blocks, len(columns.table)
+    def __init__(self, table: Table) -> None:
+        self.table, self.names = table, ColumnNames(table)
+        self.database = Database(table, self.names)
+        self._lock = threading.Lock()
+        self._matched: tuple[str, int] | None = None  # the condition that `matching` is of, over so many rows
 
-    def _read(self, block: Block) -> Mask:
-        return self._matcher.matches(block)
+    def page(self, wanted: Filter, order: Order, start: int, count: int) -> Page:
+        """Rows without a value come last, and ties keep their order."""
+        total = len(self.table)
+        if not wanted.sql and not order.column:
+            return Page(total, total, range(total)[start : start + count], [])
+        with self.locked(wanted):
+            scan, order_by = self._ordered(wanted, order)
+            if not scan.matches:
+                return Page(0, 0, [], [])
+            ((num_matches,),) = self.fetch(f"SELECT count(*) FROM {scan.matches}")
+            limit = f"LIMIT {count} OFFSET {min(start, num_matches)}"
+            rows = self.fetch(f"SELECT {ROW} FROM {scan.matches} ORDER BY {order_by} {limit}")
+        return Page(scan.scanned, num_matches, [row for (row,) in rows], scan.tested)
 
-    def _add(self, block: Block, found: Mask) -> None:
-        found[[row - block.rows.start for row in self._exact if row in block.rows]] = False
-        if count := int(found.sum()):
-            self._blocks.append(_BlockMatches(block.rows.start, count, np.packbits(found)))
-            self.num_matches += count
+    def place_beside(self, wanted: Filter, order: Order, row: int, step: int) -> tuple[int, int | None]:
+        """How many rows are scanned. Once all are: the place of the match after this row, or before it.
 
-    @property
-    def num_listed(self) -> int:
-        return self.num_matches
+        The row itself need not match.
+        """
+        total = len(self.table)
+        if not wanted.sql and not order.column:
+            return total, row + step
+        with self.locked(wanted):
+            scan, order_by = self._ordered(wanted, order)
+            if scan.scanned < total:
+                return scan.scanned, None
+            own = f"SELECT {row} AS {ROW}"
+            if order.column:
+                own = f"FROM {self.database.relation(self._sorted_by(order.column))} WHERE {ROW} = {row}"
+            rows = f"FROM {scan.matches} UNION ALL {own}"
+            places = f"SELECT {ROW}, rank() OVER (ORDER BY {order_by}) - 1 FROM ({rows})"
+            found = self.fetch(f"FROM ({places}) WHERE {ROW} = {row}")
+        matches_before, is_match = found[0][1], len(found) == 2
+        return total, matches_before - 1 if step < 0 else matches_before + is_match
 
-    def rows(self, start: int, count: int) -> list[int]:
-        if self._is_every_row:
-            return list(range(self.num_matches)[start : start + count])
-        rows = self._exact[start : start + count]
-        to_skip = max(0, start - len(self._exact))
-        for block in self._blocks:
-            if len(rows) < count and to_skip < block.num_matches:
-                places = np.flatnonzero(np.unpackbits(block.bits))[to_skip:][: count - len(rows)]
-                rows += (block.first_row + places).tolist()
-            to_skip = max(0, to_skip - block.num_matches)
-        return rows
+    def _sorted_by(self, column: TableColumn) -> Columns:
+        return {"sorted": self.database.open([column])[column.name]}
 
+    def _ordered(self, wanted: Filter, order: Order) -> tuple[Scan, str]:
+        """With what follows ORDER BY. The rows of an exact key come first, even ahead of the scan."""
+        if order.column:
+            direction = "DESC" if order.descending else "ASC"
+            return self.scan(wanted, self._sorted_by(order.column)), f"sorted {direction} NULLS LAST, {ROW}"
+        scan = self.scan(wanted, {})
+        item = self.table.pack.find(wanted.find) if wanted == Filter(wanted.find) else None
+        exact = [] if item is None else self.table.rows_of_item(item)
+        if not exact or not scan.matches:
+            return scan, ROW
+        ahead = f"FROM (SELECT unnest({exact}) AS {ROW}) WHERE {ROW} >= {scan.scanned}"
+        matches = f"(FROM {scan.matches} UNION ALL {ahead})"
+        return scan._replace(matches=matches), f"list_contains({exact}, {ROW}) DESC, {ROW}"
 
-class _Values(NamedTuple):
-    rows: NDArray[np.int64]
-    values: Floats  # negated, for a descending order
+    @contextlib.contextmanager
+    def locked(self, wanted: Filter) -> Iterator[None]:
+        with self._lock, self.database.blaming(wanted.sql):
+            yield
 
+    def scan(self, wanted: Filter, columns: Columns) -> Scan:
+        """Read on for a moment, in these columns and those of the filter."""
+        for where in wanted.where:  # each must be whole, or brackets could reach from one into the next
+            self.database.parse(where)
+        condition = self.database.parse(wanted.sql) if wanted.sql else None
+        tested = self.database.open(condition.columns, condition.presence_only) if condition else {}
+        scanned = self.database.read([*tested.values(), *columns.values()], seconds=_STEP_SECONDS)
+        if scanned < 0:
+            return Scan(0, "", [])
+        if condition is None:
+            return Scan(scanned, self.database.relation(columns), [])
+        self._match(condition, tested)
+        rows = f"{self.database.relation(columns)} JOIN matching USING ({ROW})" if columns else "matching"
+        return Scan(scanned, f"(FROM {rows} WHERE {ROW} < {scanned})", condition.columns)
 
-class SortedSearch(Scan[_Values]):
-    """The first MAX_SORTED_ROWS matches by a column. Ties keep their order, and missing values come last."""
+    def _match(self, condition: Condition, tested: Columns) -> None:
+        """Other pages, another order and the bars all use the same matches."""
+        matched = (condition.sql, self.database.read(tested.values(), rows=0))
+        if matched != self._matched:
+            self.fetch(f"CREATE OR REPLACE TABLE matching AS {self.database.matching(condition, tested)}")
+            self._matched = matched
 
-    def __init__(self, columns: Columns, wanted: Filter, column: str, *, descending: bool) -> None:
-        super().__init__(columns)
-        columns.require_numeric(column)
-        self._matcher, self._column, self._sign = Matcher(columns, wanted), column, -1 if descending else 1
-        self._parts = [_Values(np.empty(0, np.int64), np.empty(0))]
-        self.num_matches = 0
-
-    def _read(self, block: Block) -> _Values:
-        places = np.flatnonzero(self._matcher.matches(block))
-        values = block.numbers(self._column)[places] if len(places) else np.empty(0)
-        return _Values(block.rows.start + places, self._sign * values)
-
-    def _add(self, block: Block, found: _Values) -> None:
-        self._parts.append(found)
-        self.num_matches += len(found.rows)
-        if len(self._parts) * self.columns.block_rows > 2 * MAX_SORTED_ROWS:
-            self._keep_the_first()
-
-    def _keep_the_first(self) -> None:
-        rows = np.concatenate([part.rows for part in self._parts])
-        values = np.concatenate([part.values for part in self._parts])
-        order = np.argsort(values, kind="stable")[:MAX_SORTED_ROWS]
-        self._parts = [_Values(rows[order], values[order])]
-
-    @property
-    def num_listed(self) -> int:
-        return min(self.num_matches, MAX_SORTED_ROWS)
-
-    def rows(self, start: int, count: int) -> list[int]:
-        self._keep_the_first()
-        rows: list[int] = self._parts[0].rows[start : start + count].tolist()
-        return rows
-
-
-def _rows_of_key(columns: Columns, key: str) -> list[int]:
-    item = columns.table.pack.find(key) if key else None
-    return [] if item is None else columns.table.rows_of_item(item)
+    def fetch(self, query: str) -> list[Any]:
+        connection = self.database.connection
+        timer = threading.Timer(_MAX_QUERY_SECONDS, connection.interrupt)
+        timer.start()
+        try:
+            return connection.execute(query).fetchall()
+        except duckdb.InterruptException:
+            raise InputError(
+                f"This takes more than {_MAX_QUERY_SECONDS} s. `lmdbvid select` has no such limit."
+            ) from None
+        finally:
+            timer.cancel()

@@ -14,17 +14,20 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from lmdbvid.errors import InputError, LMDBVidError
-from lmdbvid.packs.store import Store
+from lmdbvid.io.locations import open_folder
+from lmdbvid.packs.pack import Pack
 
-from .queries import Queries
+from .queries import OpenPack, Queries
 from .wav import Wav
 
 _CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _QUERIES: dict[str, Callable[..., dict[str, Any]]] = {
     "/choices": Queries.choices,
     "/rows": Queries.rows,
-    "/summary": Queries.summary,
+    "/neighbour": Queries.neighbour,
+    "/bars": Queries.bars,
     "/details": Queries.details,
+    "/thumbnails": Queries.thumbnails,
     "/frames": Queries.frames,
     "/left_out": Queries.left_out,
 }
@@ -37,8 +40,8 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 64
 
     def __init__(self, pack: str | os.PathLike[str], port: int, version: str | None = None) -> None:
-        self._pack, self._version = pack, version
-        self.queries = Queries(Store(pack, version=version))
+        self._path, self._version = pack, version
+        self.pack = self._open()
         self.files = {f"/{file.name}": file for file in (resources.files(__package__) / "page").iterdir()}
         self.files["/"] = self.files["/index.html"]
         try:
@@ -52,11 +55,14 @@ class Server(ThreadingHTTPServer):
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_port}/"
 
+    def _open(self) -> OpenPack:
+        return OpenPack(Pack.open(open_folder(self._path), self._version))
+
     def reopen(self) -> None:
         """See the pack as it is now. If it has not changed, all that was read of it stays."""
-        queries = Queries(Store(self._pack, version=self._version))
-        if queries.version != self.queries.version:
-            self.queries = queries
+        pack = self._open()
+        if (pack.latest_id, pack.tags) != (self.pack.latest_id, self.pack.tags):
+            self.pack = pack
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -76,6 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(HTTPStatus.FORBIDDEN, {"error": "Open this page as 127.0.0.1 or localhost."})
         elif file := self.server.files.get(address.path):
             self._send(HTTPStatus.OK, _CONTENT_TYPES[os.path.splitext(file.name)[1]], file.read_bytes())
+        elif self.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+            self._send_json(HTTPStatus.FORBIDDEN, {"error": "Another site may not send conditions here."})
         else:
             try:
                 self._answer(address.path, dict(parse_qsl(address.query)))
@@ -88,18 +96,18 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, path: str, arguments: dict[str, str]) -> None:
         if path == "/pack":
             self.server.reopen()
-        queries = self.server.queries
-        # Another tab may have reopened the pack, and then this one's row numbers mean other rows.
-        if arguments.pop("version", queries.version) != queries.version:
+        pack, at, split = self.server.pack, arguments.pop("at", ""), arguments.pop("split", "")
+        # Another tab may have reopened the pack, and then what this one lists is out of date.
+        if arguments.pop("opened", pack.latest_id) != pack.latest_id:
             self._send_json(HTTPStatus.CONFLICT, {"error": "The pack has changed. Reload the page."})
         elif path == "/pack":
-            self._send_json(HTTPStatus.OK, queries.pack())
+            self._send_json(HTTPStatus.OK, pack.about(at))
         elif path == "/alive":
             self._send_json(HTTPStatus.OK, {})
         elif path == "/sound":
-            self._send_sound(queries.sound(**arguments))
+            self._send_sound(pack.split(at, split).sound(**arguments))
         elif path in _QUERIES:
-            self._send_json(HTTPStatus.OK, _QUERIES[path](queries, **arguments))
+            self._send_json(HTTPStatus.OK, _QUERIES[path](pack.split(at, split), **arguments))
         else:
             self._send_json(HTTPStatus.NOT_FOUND, {"error": "There is no such page."})
 

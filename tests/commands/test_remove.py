@@ -29,6 +29,7 @@ from lmdbvid import (
 )
 from lmdbvid.edit.transaction import Transaction
 from lmdbvid.viewer.queries import Queries
+from tests.viewer.page import finished
 from tools.support.commands import cli
 from tools.support.media import image_bytes, write
 from tools.support.packs import all_bytes, content
@@ -73,12 +74,14 @@ def pair(folder, packed, truth, tmp_path_factory):
 
 
 def viewed(path):
-    queries = Queries(Store(path))
-    return [
-        [queries.rows(split, **search) for search in ({}, {"find": "swim/6.mp4"}, {"find": GONE[1]})]
-        + [queries.rows(split, label="1"), queries.summary(split)["classes"], queries.frames("2", split)]
-        for split in ("", "all")
-    ]
+    found = []
+    for videos in (Store(path), Store(path).split("all")):
+        queries = Queries(videos.row_table)
+        for search in ({}, {"find": "swim/6.mp4"}, {"find": GONE[1]}, {"label": "swim"}):
+            found.append([(row["key"], row["facts"]) for row in finished(queries.rows, **search)["rows"]])
+        found.append(queries.thumbnails(queries.rows()["rows"][2]["row_id"]))
+        found.append(finished(queries.bars))
+    return found
 
 
 def sampled(path):
@@ -178,9 +181,8 @@ def test_an_empty_split(copy, tmp_path):
         assert (list(split), split.columns()["label"].tolist(), split._repr_html_()) == ([], [], None)
         for frames in (2, Windows(2)):
             assert len(LMDBVideoDataset(path, split="few", frames=frames)) == 0
-        assert (
-            Queries(Store(path)).rows("few")["rows"] == Queries(Store(path)).summary("few")["classes"] == []
-        )
+        queries = Queries(split.row_table)
+        assert queries.rows(find="a")["rows"] == queries.bars()["charts"] == []
         assert "few: 0 rows" in cli("info", path).stdout
         assert (verify(path).problems, unpack(path, path.with_suffix(".out"))) == ({}, 7)
 

@@ -10,7 +10,6 @@ import pytest
 from lmdbvid import InputError, Item, Store, annotate, pack
 from lmdbvid.format.file import StoredTable
 from lmdbvid.lists.row import BUILT_IN
-from lmdbvid.packs import arrow
 from lmdbvid.packs import batch as source
 from lmdbvid.packs.item import key_fraction
 from tools.support.commands import ROOT, python
@@ -35,9 +34,8 @@ ODD_VALUES = {
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    for module in (source, arrow):
-        monkeypatch.setattr(module, "VALUE_BATCH_ROWS", 2)
-        monkeypatch.setattr(module, "NUMBER_BATCH_ROWS", 3)
+    monkeypatch.setattr(source, "VALUE_BATCH_ROWS", 2)
+    monkeypatch.setattr(source, "NUMBER_BATCH_ROWS", 3)
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,16 @@ import wave
 import numpy as np
 import pytest
 from PIL import Image
+from selenium import webdriver
 
 from lmdbvid import Item, Stream, annotate, pack
+from tests.conftest import require
 from tests.viewer.page import MARKUP, Page, viewing
 from tools.support.media import encode, image_bytes, numbered_frames
 
 LONG_CLASS = "a person who is playing a musical instrument: "
+LONG_ID = 1234567890123456789  # a float cannot tell it from its neighbours
+TAGS = ["Cafe\u0301", "Straße", "a woman\u2019s Łódź", "一只猫在跑"]
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +31,8 @@ def varied(folder, tmp_path_factory):
         {
             "path": "run/0.mp4",
             "labels": ["run", f"{LONG_CLASS}harp"],
-            "context": "no",
+            "context": "no man",
+            "tweet": LONG_ID + 1,
             "text": "A GIRAFFE runs",
         },
         {
@@ -37,7 +42,7 @@ def varied(folder, tmp_path_factory):
             "end": None,
             "text": "word " * 500 + "last  giraffe",
         },
-        {"path": "run/2.mp4", "labels": [f"{LONG_CLASS}horn", "run"], "tags": ["Cafe\u0301", "Straße"]},
+        {"path": "run/2.mp4", "labels": [f"{LONG_CLASS}horn", "run"], "tags": TAGS, "tweet": LONG_ID},
         {"path": MARKUP, "labels": [MARKUP], "text": MARKUP},
         *({"path": f"photos/{n}.png", "labels": ["photo"], "score": n * 7 % 59 / 100} for n in range(59)),
         {"path": "gone.mp4", "labels": ["run"]},
@@ -89,10 +94,8 @@ def media_url(media):
 
 @pytest.fixture(scope="module")
 def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
     program, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("needs chromium and chromedriver")
+    require(program and driver, "chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = program
     flags = ["headless", "window-size=1300,900", "no-first-run", "mute-audio"]

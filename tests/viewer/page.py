@@ -1,7 +1,10 @@
 """The page in a browser, and a server for it."""
 
 import contextlib
+import json
 import threading
+
+from selenium.webdriver import ActionChains
 
 from lmdbvid.viewer.server import Server
 from tools.support.commands import until
@@ -18,6 +21,14 @@ def viewing(pack):
             yield server.url
         finally:
             server.shutdown()
+
+
+def finished(query, *positional, where=(), **arguments):
+    """The last answer. Like the page, it asks until all rows are scanned."""
+    while True:
+        answer = query(*positional, where=json.dumps(where), **arguments)
+        if answer["scanned"] == answer["total"]:
+            return answer
 
 
 class Page:
@@ -38,9 +49,9 @@ class Page:
             until(lambda: self.texts(selector) == texts)
         assert self.texts(selector) == texts, self.texts(selector)
 
-    def bars(self, column, counts):
+    def bars(self, title, counts):
         self.expect(
-            f"[data-column={column}] .bar span", [str(part) for bar in counts.items() for part in bar]
+            f"[data-title='{title}'] .bar span", [str(part) for bar in counts.items() for part in bar]
         )
 
     def click(self, selector, text=""):
@@ -61,6 +72,11 @@ class Page:
         field = self.browser.find_element("css selector", selector)
         self.run("arguments[0].focus(); arguments[0].select()", field)
         field.send_keys(text)
+
+    def point_at(self, selector):
+        """With the mouse, which moves the focus as `click` does not. The caller performs a click."""
+        until(lambda: self.texts(selector))
+        return ActionChains(self.browser).move_to_element(self.browser.find_element("css selector", selector))
 
     def press(self, keys):
         self.browser.switch_to.active_element.send_keys(keys)

@@ -55,7 +55,7 @@ def _curated_pack(work: Path) -> Path:
     rows = ({"path": f"{n % _NUM_ITEMS}.png", "label": "ab"[n % 2], "score": -1.0} for n in range(_NUM_ROWS))
     annotate(path, rows, split="clips")
     annotate(path, _new_values(range(1, _NUM_ROWS, 16), seed=0), split="clips", update=True)
-    importlib.import_module("lmdbvid.packs.condition")  # once, and not in each child
+    importlib.import_module("lmdbvid.packs.database")  # once, and not in each child
     # DuckDB's threads would not survive the forks to come.
     assert (
         in_a_child(_runner(lambda path: select(path, "good", source="clips", where="score > 0"), path)) == 0

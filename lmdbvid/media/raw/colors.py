@@ -14,6 +14,10 @@ _RAMP = np.array(
 _HASH_FACTOR = 0x9E3779B1  # spreads neighbouring ids far apart
 
 
+def are_ids(values: NDArray[Any]) -> bool:
+    return values.dtype.kind != "f" and len(np.unique(values)) <= _MOST_IDS
+
+
 def in_color(values: NDArray[Any], palette: bytes | None = None) -> NDArray[np.uint8]:
     """From (..., C) to RGB. Ids get their palette's colours or made-up ones, and measures a ramp."""
     if values.shape[-1] >= 3:
@@ -23,7 +27,7 @@ def in_color(values: NDArray[Any], palette: bytes | None = None) -> NDArray[np.u
     if palette:
         colors: NDArray[np.uint8] = np.frombuffer(palette.ljust(768, b"\0"), np.uint8).reshape(-1, 3)[channel]
         return colors
-    if channel.dtype.kind != "f" and len(np.unique(channel)) <= _MOST_IDS:
+    if are_ids(channel):
         hashes = channel.astype(np.int64) * _HASH_FACTOR
         return np.stack([hashes >> 24, hashes >> 16, hashes >> 8], axis=-1).astype(np.uint8)  # 0 is black
     places, stops = _stretched(channel), np.linspace(0, 1, len(_RAMP))

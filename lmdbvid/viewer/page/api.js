@@ -3,17 +3,18 @@
 // It sends "lost" when the server does not answer, and "changed" when it has opened a newer pack.
 export const connection = new EventTarget();
 
-let version = "";
+let opened = ""; // which state of the pack the page lists
 
-export async function openPack() {
-  version = "";
-  const pack = await ask("pack");
-  version = pack.version;
+// `at` is the number or the tag of a version. Without it, the server chooses.
+export async function openPack(at) {
+  opened = "";
+  const pack = await ask("pack", { at });
+  opened = pack.opened;
   return pack;
 }
 
 export function address(what, parameters = {}) {
-  return `${what}?${new URLSearchParams({ ...parameters, version })}`;
+  return `${what}?${new URLSearchParams({ ...parameters, opened })}`;
 }
 
 export async function ask(what, parameters = {}, signal = undefined) {

@@ -9,6 +9,11 @@ export function element(tag, className = "", ...children) {
   return made;
 }
 
+// For users' text, which runs in the direction of its own script.
+export function text(tag, className, ...children) {
+  return Object.assign(element(tag, className, ...children), { dir: "auto" });
+}
+
 export function button(className, onclick, ...children) {
   return Object.assign(element("button", className, ...children), { onclick });
 }

@@ -1,41 +1,42 @@
 // The controls that choose rows, and a chip for each filter that is set.
 
-import { ask } from "./api.js";
-import { $, button, counted } from "./dom.js";
-import { NO_FILTERS, currentView, filterBy, go } from "./view.js";
+import { ask, unlessAborted } from "./api.js";
+import { $, button, counted, text } from "./dom.js";
+import { NO_FILTERS, currentView, filterBy, splitOf } from "./view.js";
 
 const TYPING_PAUSE_MILLISECONDS = 300;
-const SIGNS = { ">=": "\u2265", "<=": "\u2264" };
 const byName = new Intl.Collator(undefined, { numeric: true });
 
-const classNames = new Map(); // by label
+const classNames = new Set();
+let versions = [];
 let classesLeftOut = 0;
 let typingTimer = null;
 let isTyping = false; // one search is one step of the history, however slowly it is typed
 
-export function offerSplits(pack) {
-  const title = (name) => (name === pack.training_split ? `${name} (training reads this)` : name);
-  const splits = pack.splits.map((name) => new Option(title(name), name));
-  $("split").replaceChildren(...splits, new Option("every item", ""));
+export function offerPack(pack) {
+  $("split").replaceChildren(...pack.splits.map((name) => new Option(name, name)), new Option("every item", ""));
+  const title = ({ number, tags, summary }) => `${[number, ...tags].join(", ")}: ${summary}`;
+  versions = pack.versions;
+  $("at").replaceChildren(...versions.map((version) => new Option(title(version), version.number)));
+  $("at").value = pack.version;
 }
 
 export async function offerChoices(split, signal) {
-  const choices = await ask("choices", { split }, signal);
-  const options = () => choices.columns.map((name) => new Option(name, name));
-  $("column").replaceChildren(...options());
-  $("sort").replaceChildren(new Option("row", ""), ...options());
+  const choices = await ask("choices", split, signal);
+  $("sort").replaceChildren(new Option("row", ""), ...choices.columns.map((name) => new Option(name, name)));
+  $("where").title = `A condition in SQL, as for lmdbvid select. The columns are ${choices.columns.join(", ")}.`;
   classNames.clear();
   classesLeftOut = choices.classes_left_out;
   $("label").replaceChildren();
   offerClasses(choices.classes);
 }
 
-// Classes without a name become known only as their rows are counted.
-export function offerClasses(classes) {
-  if ($("label").length && classes.every(({ label }) => classNames.has(label))) return;
-  for (const { label, name } of classes) classNames.set(label, name);
-  const sorted = [...classNames].sort(([, one], [, other]) => byName.compare(one, other));
-  $("label").replaceChildren(new Option("all", ""), ...sorted.map(([label, name]) => new Option(name, label)));
+// Classes that have only a number become known as their rows are counted.
+export function offerClasses(names) {
+  if ($("label").length && names.every((name) => classNames.has(name))) return;
+  for (const name of names) classNames.add(name);
+  const options = [...classNames].sort(byName.compare).map((name) => new Option(name, name));
+  $("label").replaceChildren(new Option("all", ""), ...options);
   if (classesLeftOut) {
     const more = new Option(`Search for any of ${counted(classesLeftOut, "more class", "more classes")}`);
     $("label").append(Object.assign(more, { disabled: true }));
@@ -48,24 +49,18 @@ export function showFilters(view) {
   if (typingTimer === null && $("find").value.trim() !== view.find) $("find").value = view.find;
   $("order").hidden = !view.sort;
   $("order").textContent = view.order === "descending" ? "Highest first" : "Lowest first";
-  const chips = view.where.map((condition) =>
-    chip(readable(condition), { where: view.where.filter((other) => other !== condition) }),
-  );
-  if (view.label) chips.unshift(chip(classNames.get(view.label) ?? `class ${view.label}`, { label: "" }));
+  const chips = view.where.map((sql) => chip(sql, { where: view.where.filter((other) => other !== sql) }));
+  if (view.label) chips.unshift(chip(view.label, { label: "" }));
   if (view.find) chips.unshift(chip(view.find, { find: "" }));
   $("chips").replaceChildren(...chips);
 }
 
-export function addConditions(conditions) {
-  filterBy({ where: [...new Set([...currentView().where, ...conditions])] });
+export function addCondition(sql) {
+  filterBy({ where: [...new Set([...currentView().where, sql])] });
 }
 
-function chip(text, without) {
-  return Object.assign(button("", () => filterBy(without), text), { title: "Remove this filter" });
-}
-
-function readable(condition) {
-  return condition.replace(/ = none$/, " has no value").replace(/[<>]=(?= \S+$)/, (sign) => SIGNS[sign]);
+function chip(filter, without) {
+  return Object.assign(button("", () => filterBy(without), text("span", "", filter)), { title: "Remove this filter" });
 }
 
 function search() {
@@ -91,15 +86,30 @@ addEventListener("popstate", () => (isTyping = false));
 
 // Another split has other classes and columns, but the same words may be wanted in it.
 $("split").onchange = () => {
-  go({ ...NO_FILTERS, find: currentView().find, split: $("split").value, sort: "", order: "ascending", start: 0 });
+  filterBy({ ...NO_FILTERS, find: currentView().find, split: $("split").value, sort: "", order: "ascending" });
+};
+$("at").onchange = () => {
+  const { number, splits } = versions[$("at").selectedIndex];
+  const { split } = currentView();
+  const lacksSplit = split && !splits.includes(split);
+  filterBy({ at: number, ...(lacksSplit && { ...NO_FILTERS, split: "", sort: "" }) });
 };
 $("label").onchange = () => filterBy({ label: $("label").value });
 $("sort").onchange = () => filterBy({ sort: $("sort").value });
 $("order").onclick = () => filterBy({ order: currentView().order === "descending" ? "ascending" : "descending" });
-$("comparison").onchange = () => ($("value").hidden = $("value").disabled = $("comparison").value === "none");
-$("condition").onsubmit = (event) => {
+
+// A condition with a mistake stays in its box, to be mended.
+$("condition").onsubmit = async (event) => {
   event.preventDefault();
-  const test = $("comparison").value === "none" ? "= none" : `${$("comparison").value} ${$("value").value}`;
-  addConditions([`${$("column").value} ${test}`]);
-  $("value").value = "";
+  const sql = $("where").value.trim();
+  try {
+    await ask("rows", { ...splitOf(currentView()), where: JSON.stringify([sql]) });
+  } catch (error) {
+    unlessAborted((message) => Object.assign($("mistake"), { hidden: false, textContent: message }))(error);
+    return;
+  }
+  $("where").value = "";
+  $("mistake").hidden = true;
+  addCondition(sql);
 };
+$("where").oninput = () => ($("mistake").hidden = true);

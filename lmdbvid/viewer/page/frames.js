@@ -12,7 +12,7 @@ export class Frames {
   #clip;
   #signal;
 
-  // `clip` is a split and a row.
+  // `clip` is as `clipOf` gives it.
   constructor(clip, signal) {
     this.#clip = clip;
     this.#signal = signal;

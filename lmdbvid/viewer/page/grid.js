@@ -1,8 +1,8 @@
 // The page of cards, with its count and the way to other pages.
 
 import { ask, unlessAborted } from "./api.js";
-import { $, Latest, counted, element, percent, whenPlayerIsClosed } from "./dom.js";
-import { currentView, go, linkTo, pageOf } from "./view.js";
+import { $, Latest, counted, element, percent, text, whenPlayerIsClosed } from "./dom.js";
+import { NO_CLIP, currentView, go, linkTo, listOf, pageOf, splitOf } from "./view.js";
 
 // A browser has six connections to a server, and searches and the player need some.
 const THUMBNAILS_AT_ONCE = 3;
@@ -32,7 +32,7 @@ async function search(view, signal) {
   do {
     page = { ...(await ask("rows", pageOf(view), signal)), start: Number(view.start) };
     showCount(view);
-    const rows = `${page.rows.map(({ row }) => row)}` || emptyText();
+    const rows = `${page.rows.map((row) => row.row_id)}` || emptyText();
     if (rows !== shownRows) showCards(view, cards);
     shownRows = rows;
   } while (page.scanned < page.total);
@@ -44,79 +44,77 @@ export function showPageError(message) {
   $("grid").replaceChildren(element("p", "", element("span", "error", message), " ", startAgain));
   $("grid").ariaBusy = "false";
   $("status").textContent = "";
+  $("keep").hidden = true;
   $("previous").disabled = $("next").disabled = $("progress").hidden = $("next-below").hidden = true;
 }
 
 function showCount(view) {
-  const { matches, listed, total, scanned, damaged, start } = page;
+  const { matches, total, scanned, start, command } = page;
   const isFiltered = view.find || view.label || view.where.length;
-  let text = counted(total, "row");
-  if (isFiltered) text = `${counted(matches, "match", "matches")} in ${text}`;
-  if (scanned < total) text += ` (${percent(scanned, total)} ${view.sort ? "sorted" : "searched"} so far)`;
-  if (listed < matches) text += `. Sorting lists the first ${listed.toLocaleString("en")}`;
-  if (damaged) text += `. ${counted(damaged, "row")} left out, near damaged data: run lmdbvid verify`;
-  $("status").textContent = text;
+  let status = counted(total, "row");
+  if (isFiltered) status = `${counted(matches, "match", "matches")} in ${status}`;
+  if (scanned < total) status += ` (${percent(scanned, total)} ${view.sort ? "sorted" : "searched"} so far)`;
+  $("status").textContent = status;
+  $("keep").hidden = !command;
+  if ($("command").textContent !== command) $("command").textContent = command; // or it could not be selected
   Object.assign($("progress"), { hidden: scanned === total, max: total || 1, value: scanned });
   if (document.activeElement !== $("jump")) $("jump").value = start;
   $("previous").disabled = start === 0;
-  $("next").disabled = $("next-below").hidden = start + page.page_rows >= listed;
+  $("next").disabled = $("next-below").hidden = start + page.page_rows >= matches;
 }
 
 function emptyText() {
   if (page.scanned < page.total) return "Searching\u2026";
-  if (page.listed) return `The list ends at ${(page.listed - 1).toLocaleString("en")}.`;
+  if (page.matches) return `The list ends at ${(page.matches - 1).toLocaleString("en")}.`;
   return page.total ? "Nothing matches." : "There are no rows.";
 }
 
 function showCards(view, cards) {
   for (const row of page.rows) {
-    if (!cards.has(row.row)) cards.set(row.row, card(row, view.find));
+    if (!cards.has(row.row_id)) cards.set(row.row_id, card(row));
   }
-  const shown = page.rows.map(({ row }) => cards.get(row));
+  const shown = page.rows.map((row) => cards.get(row.row_id));
   $("grid").replaceChildren(...(shown.length ? shown : [element("p", "", emptyText())]));
   $("grid").ariaBusy = "false";
   const waiting = shown.filter((one) => !one.querySelector("img, .error"));
   const signal = loading.restart();
   const loadInTurn = async () => {
-    while (waiting.length && !signal.aborted) await loadThumbnails(waiting.shift(), view.split, signal);
+    while (waiting.length && !signal.aborted) await loadThumbnails(waiting.shift(), splitOf(view), signal);
   };
   thumbnailsLoaded = Promise.all(Array.from({ length: THUMBNAILS_AT_ONCE }, loadInTurn));
 }
 
-function card(row, find) {
-  const link = element("a", "card", element("div", "thumbnails"), element("span", "key", ...marked(row.key, find)));
-  link.dataset.row = row.row;
+function card(row) {
+  const link = element("a", "card", element("div", "thumbnails"), marked("key", row.key));
+  link.dataset.rowId = row.row_id;
   if (row.error) {
     link.append(element("span", "error", row.error));
     return link;
   }
-  const labels = row.labels.map((name) => element("span", "label", ...marked(name, find)));
-  const numbers = [...new Set(row.numbers)].map((text) => element("span", "number", text));
-  link.append(element("span", "labels", ...labels, ...numbers));
-  if (row.caption) link.append(element("span", "caption", ...marked(row.caption, find)));
+  const labels = row.labels.map((name) => marked("label", name));
+  link.append(element("span", "labels", ...labels, ...row.numbers.map((value) => element("span", "number", value))));
+  if (row.field) link.append(text("span", "field faint", row.field));
+  if (row.caption.join("")) link.append(marked("caption", row.caption));
   link.append(element("span", "facts faint", row.facts));
-  link.href = linkTo({ row: row.row, frame: "" });
+  const clip = { ...NO_CLIP, row_id: row.row_id };
+  link.href = linkTo(clip);
   link.onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return; // it opens in a new tab
     event.preventDefault();
-    go({ row: row.row, frame: "" });
+    go(clip);
   };
   return link;
 }
 
-// The text, with each word of the search marked.
-function marked(text, find) {
-  const words = find.normalize("NFKC").match(/[^\s"]+/g);
-  if (!words) return [text];
-  const literals = words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-  const parts = text.normalize("NFC").split(new RegExp(`(${literals.join("|")})`, "iu"));
-  return parts.map((part, place) => (place % 2 ? element("mark", "", part) : part));
+// Every second part is what the search has found.
+function marked(className, parts) {
+  return text("span", className, ...parts.map((part, place) => (place % 2 ? element("mark", "", part) : part)));
 }
 
 async function loadThumbnails(link, split, signal) {
   await whenPlayerIsClosed();
   try {
-    const { thumbnails } = await ask("frames", { split, row: link.dataset.row }, signal);
+    const { thumbnails } = await ask("thumbnails", { ...split, row_id: link.dataset.rowId }, signal);
     const images = thumbnails.map((src) => Object.assign(element("img"), { src, alt: "" }));
     link.querySelector(".thumbnails").replaceChildren(...images);
   } catch (error) {
@@ -124,19 +122,18 @@ async function loadThumbnails(link, split, signal) {
   }
 }
 
-// Opens the match before or after the open one, which may be on another page.
-export async function openNeighbour(step) {
+// Opens the "next" or the "previous" match, and turns to its page. The open row need not be listed.
+export async function openNeighbour(way) {
   const view = currentView();
-  const place = page?.rows.findIndex(({ row }) => String(row) === view.row) ?? -1;
-  if (place < 0) return;
-  let { rows, start } = page;
-  const wanted = start + place + step;
-  if (wanted < 0 || wanted >= page.listed) return;
-  if (!rows[wanted - start]) {
-    start = Math.max(0, start + step * page.page_rows);
-    ({ rows } = await ask("rows", pageOf({ ...view, start })));
-  }
-  if (currentView().row === view.row) go({ start, row: rows[wanted - start].row, frame: "" }, { replace: true });
+  let found;
+  do {
+    found = await ask("neighbour", { ...listOf(view), row_id: view.row_id, way });
+    if (currentView().row_id !== view.row_id) return;
+  } while (found.scanned < found.total);
+  if (found.row_id === null) return;
+  const pagesOn = Math.floor((found.place - Number(view.start)) / found.page_rows);
+  const start = Math.max(0, Number(view.start) + pagesOn * found.page_rows);
+  go({ ...NO_CLIP, start, row_id: found.row_id }, { replace: true });
 }
 
 function turnTo(start) {
@@ -145,6 +142,6 @@ function turnTo(start) {
 }
 
 // From past the end, Previous gives the last page.
-$("previous").onclick = () => page && turnTo(Math.min(page.start, page.listed) - page.page_rows);
+$("previous").onclick = () => page && turnTo(Math.min(page.start, page.matches) - page.page_rows);
 $("next").onclick = $("next-below").onclick = () => page && turnTo(page.start + page.page_rows);
 $("jump").onchange = () => turnTo(Math.min(Math.floor($("jump").value), Number.MAX_SAFE_INTEGER));

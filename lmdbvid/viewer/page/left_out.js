@@ -1,7 +1,7 @@
 // What is not among the rows: files that were skipped, and what a split's list did not match.
 
 import { ask, unlessAborted } from "./api.js";
-import { $, button, element } from "./dom.js";
+import { $, button, element, text } from "./dom.js";
 
 const TITLES = {
   rows_without_file: "Rows without a file",
@@ -23,15 +23,12 @@ function list(kind, split, signal) {
   async function load() {
     more.disabled = true; // a second click would ask for the same entries
     try {
-      const answer = await ask("left_out", { kind, split, start }, signal);
-      entries.append(...answer.entries.flatMap(([name, why]) => [element("dt", "", name), element("dd", "", why)]));
-      const shown = start + answer.entries.length;
-      const isMore = answer.next !== null;
-      const count = (answer.total ?? shown).toLocaleString("en");
-      heading.textContent = `${TITLES[kind]}: ${isMore && answer.total === null ? "over " : ""}${count}`;
-      section.hidden = !shown;
-      more.hidden = !isMore;
-      start = answer.next;
+      const answer = await ask("left_out", { kind, ...split, start }, signal);
+      entries.append(...answer.entries.flatMap(([name, why]) => [text("dt", "", name), element("dd", "", why)]));
+      start += answer.entries.length;
+      heading.textContent = `${TITLES[kind]}: ${answer.total.toLocaleString("en")}`;
+      section.hidden = !answer.total;
+      more.hidden = start >= answer.total;
     } catch (error) {
       unlessAborted((message) => {
         entries.append(element("dd", "error", message));

@@ -3,11 +3,11 @@
 import { ask, connection, openPack, unlessAborted } from "./api.js";
 import { showCharts, showChartsError } from "./charts.js";
 import { $, Latest } from "./dom.js";
-import { offerChoices, offerSplits, showFilters } from "./filters.js";
+import { offerChoices, offerPack, showFilters } from "./filters.js";
 import { showPage, showPageError } from "./grid.js";
 import { showLeftOut } from "./left_out.js";
 import { showPlayer, showPlayerError } from "./player.js";
-import { currentView, filterOf, pageOf, watchView } from "./view.js";
+import { clipOf, currentView, filterOf, pageOf, splitOf, watchView } from "./view.js";
 
 const HEARTBEAT_MILLISECONDS = 2000;
 const LOST = "The server has stopped. Start `lmdbvid view` again with --port PORT, and this page carries on.";
@@ -33,23 +33,28 @@ class Part {
   }
 }
 
-async function showSplit({ split }, signal) {
-  showLeftOut(split, signal);
-  await offerChoices(split, signal);
+async function showSplit(view, signal) {
+  showLeftOut(splitOf(view), signal);
+  await offerChoices(splitOf(view), signal);
 }
 
 const parts = [
-  new Part(({ split, row }) => [split, row], showPlayer, showPlayerError),
+  new Part(clipOf, showPlayer, showPlayerError),
   new Part(pageOf, showPage, showPageError),
-  new Part(({ split }) => split, showSplit, showPageError),
+  new Part(splitOf, showSplit, showPageError),
   new Part(filterOf, showCharts, showChartsError),
 ];
 
+let openedAt = "";
 let state = "closed"; // or "opening", "open" or "lost"
 
 function draw() {
   if (state !== "open") return;
   const view = currentView();
+  if (view.at !== openedAt) {
+    open(); // another version has other splits
+    return;
+  }
   showFilters(view);
   for (const part of parts) part.draw(view);
 }
@@ -65,11 +70,12 @@ async function open() {
   state = "opening";
   for (const part of parts) part.forget();
   try {
-    const pack = await openPack();
+    openedAt = currentView().at;
+    const pack = await openPack(openedAt);
     state = "open";
     showTrouble("");
     document.title = $("path").textContent = pack.path;
-    offerSplits(pack);
+    offerPack(pack);
     watchView(pack, draw);
     draw();
   } catch (error) {

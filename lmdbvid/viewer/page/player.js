@@ -1,32 +1,38 @@
 // The open clip: its streams side by side, its sound and its fields.
 
 import { address, ask, unlessAborted } from "./api.js";
-import { $, button, counted, element } from "./dom.js";
+import { $, button, counted, element, text } from "./dom.js";
 import { Frames } from "./frames.js";
 import { openNeighbour } from "./grid.js";
 import { Playback } from "./playback.js";
-import { currentView, go } from "./view.js";
+import { NO_CLIP, clipOf, currentView, go } from "./view.js";
 
 const MAX_SOUND_DRIFT_SECONDS = 0.2;
 const STILL_MILLISECONDS = 200; // before a frame goes into the URL, since browsers limit how often that changes
 
 let playback = null;
+let firstFrame = 0; // of the open row, in its whole video
 let urlTimer = null;
+let isFreshlyOpened = false; // no click has begun in the player yet
 
 export async function showPlayer(view, signal) {
   reset();
-  if (!view.row) {
+  if (!view.row_id) {
     $("player").close();
     return;
   }
   if (!$("player").open) {
     $("player").showModal();
-    $("player").focus(); // and not its first button, which Space would press
+    $("player").focus(); // and not its first button
+    isFreshlyOpened = true;
   }
-  $("key").textContent = `row ${view.row}`;
-  const clip = { split: view.split, row: view.row };
+  $("key").textContent = `row_id ${view.row_id}`;
+  const clip = clipOf(view);
   const details = await ask("details", clip, signal);
   showDetails(clip, details, signal);
+  showMedia(clip, details.media, signal).catch(unlessAborted(showPlayerError));
+  $("screens").hidden = !details.media.length;
+  if (!details.media.length) return;
   if (details.has_audio) $("audio").src = address("sound", clip);
   const frames = new Frames(clip, signal);
   if (!details.frames) {
@@ -46,8 +52,9 @@ export async function showPlayer(view, signal) {
   $("play").disabled = !moves;
   $("sound-label").hidden = !details.has_audio;
   $("seek").max = details.frames - 1;
+  firstFrame = details.first_frame;
   if (moves && !view.frame) playback.play();
-  else playback.pauseAt(Math.floor(view.frame) || 0);
+  else playback.pauseAt((Math.floor(view.frame) || 0) - firstFrame);
   showState();
 }
 
@@ -60,7 +67,7 @@ function reset() {
   playback?.stop();
   playback = null;
   clearTimeout(urlTimer);
-  for (const id of ["screens", "labels", "facts", "dropped", "fields", "clock"]) $(id).replaceChildren();
+  for (const id of ["screens", "media", "labels", "facts", "dropped", "fields", "clock"]) $(id).replaceChildren();
   $("screens").className = "";
   $("player-trouble").hidden = $("controls").hidden = $("audio").hidden = true;
   $("audio").controls = false;
@@ -70,19 +77,34 @@ function reset() {
 
 function showDetails(clip, details, signal) {
   $("key").textContent = details.key;
-  $("labels").replaceChildren(...details.labels.map((name) => element("span", "label", name)));
-  $("facts").textContent = `${details.facts}. Row ${details.row}, row_id ${details.row_id}.`;
+  $("labels").replaceChildren(...details.labels.map((name) => text("span", "label", name)));
+  $("facts").textContent = `${details.facts}. row_id ${clip.row_id}.`;
   const showWhole = () =>
     ask("details", { ...clip, whole: 1 }, signal).then(
       (whole) => showDetails(clip, whole, signal),
       unlessAborted(showPlayerError),
     );
-  const pairs = details.fields.flatMap(({ name, text, characters_left_out: leftOut }) => {
-    const value = element("dd", "", text);
+  const pairs = details.fields.flatMap(({ name, text: shown, characters_left_out: leftOut }) => {
+    const value = text("dd", "", shown);
     if (leftOut) value.append("\u2026", button("link", showWhole, `Show ${counted(leftOut, "more character")}`));
     return [element("dt", "", name), value];
   });
   $("fields").replaceChildren(...pairs);
+}
+
+// A button for each of the row's media, if it has several.
+async function showMedia(clip, names, signal) {
+  if (names.length < 2) return;
+  const buttons = names.map((name, medium) => {
+    const choose = () => go({ medium: medium || "", frame: "" }, { replace: true });
+    const made = button("", choose, element("span", "thumbnails"), text("span", "", name));
+    return Object.assign(made, { ariaPressed: String(medium === Number(clip.medium)) });
+  });
+  $("media").replaceChildren(...buttons);
+  for (const [medium, made] of buttons.entries()) {
+    const { thumbnails } = await ask("thumbnails", { ...clip, medium }, signal);
+    made.firstChild.append(Object.assign(element("img"), { src: thumbnails[0], alt: "" }));
+  }
 }
 
 // Numbers and times count in the whole video, also for a row that is a span of it.
@@ -130,7 +152,7 @@ function followWithSound() {
 function pauseAt(index) {
   playback.pauseAt(index);
   showState();
-  putInUrl(playback.index);
+  putInUrl(firstFrame + playback.index);
 }
 
 function putInUrl(frame) {
@@ -139,7 +161,10 @@ function putInUrl(frame) {
 }
 
 function playOrPause() {
-  if (playback.isPlaying) {
+  if (!playback) {
+    if ($("audio").controls && $("audio").paused) $("audio").play().catch(() => {}); // `onerror` reports it
+    else $("audio").pause();
+  } else if (playback.isPlaying) {
     pauseAt(playback.index);
   } else if (!$("play").disabled) {
     playback.play();
@@ -149,10 +174,10 @@ function playOrPause() {
 }
 
 function close() {
-  go({ row: "", frame: "" });
+  go(NO_CLIP);
 }
 
-const toNeighbour = (step) => openNeighbour(step).catch(unlessAborted(showPlayerError));
+const toNeighbour = (way) => openNeighbour(way).catch(unlessAborted(showPlayerError));
 
 $("play").onclick = playOrPause;
 $("step-back").onclick = () => pauseAt(playback.index - 1);
@@ -161,11 +186,11 @@ $("seek").oninput = () => pauseAt(Number($("seek").value));
 $("speed").onchange = () => (playback.speed = Number($("speed").value));
 $("sound").onchange = followWithSound;
 $("audio").onerror = () => showPlayerError("The sound cannot be played. `lmdbvid verify` checks the pack.");
-$("previous-clip").onclick = () => toNeighbour(-1);
-$("next-clip").onclick = () => toNeighbour(1);
+$("previous-clip").onclick = () => toNeighbour("previous");
+$("next-clip").onclick = () => toNeighbour("next");
 $("close").onclick = close;
 $("player").onclose = () => {
-  const wasEscape = !$("player").open && currentView().row;
+  const wasEscape = !$("player").open && currentView().row_id;
   if (wasEscape) close();
 };
 $("player").onmousedown = ({ target, clientX, clientY }) => {
@@ -173,15 +198,25 @@ $("player").onmousedown = ({ target, clientX, clientY }) => {
   const isOnBackdrop = clientX < left || clientX > right || clientY < top || clientY > bottom;
   if (target === $("player") && isOnBackdrop) close();
 };
+
+// The second half of a double click on a card lands on the player, and is not meant for it.
+function ignoreTheOpeningClick(event) {
+  if (event.detail < 2) isFreshlyOpened = false;
+  if (!isFreshlyOpened) return;
+  event.preventDefault();
+  event.stopImmediatePropagation();
+}
+for (const type of ["mousedown", "click"]) $("player").addEventListener(type, ignoreTheOpeningClick, { capture: true });
+
+// These keys mean the same whichever control has the focus. Enter presses a button, and Up and Down set the speed.
 addEventListener("keydown", (event) => {
-  if (!$("player").open || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("select, audio")) return;
-  const step = event.shiftKey ? 10 : 1;
-  if (event.key === "n" || event.key === "p") toNeighbour(event.key === "n" ? 1 : -1);
-  else if (!playback) return;
-  else if (event.key === "ArrowLeft") pauseAt(playback.index - step);
-  else if (event.key === "ArrowRight") pauseAt(playback.index + step);
-  else if (event.key === " " && !event.target.matches("button, #sound")) playOrPause();
+  if (!$("player").open || event.ctrlKey || event.metaKey || event.altKey || event.target === $("audio")) return;
+  const [key, step] = [event.key.toLowerCase(), event.shiftKey ? 10 : 1];
+  if (key === "n" || key === "p") toNeighbour(key === "n" ? "next" : "previous");
+  else if (key === " ") playOrPause();
+  else if (key === "arrowleft" && playback) pauseAt(playback.index - step);
+  else if (key === "arrowright" && playback) pauseAt(playback.index + step);
   else return;
   event.preventDefault();
+  $("player").focus(); // or a control would answer the key's release
 });

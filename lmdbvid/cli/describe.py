@@ -67,9 +67,9 @@ def describe_versions(store: Store) -> Iterator[str]:
         tags.setdefault(number, []).append(name)
     for version in pack.history():
         number, seconds = version["number"], version["time"]
-        when = (
-            "" if seconds is None else f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%F %T} UTC"
-        )
+        when = ""
+        if seconds is not None:
+            when = f"{datetime.datetime.fromtimestamp(seconds, datetime.UTC):%F %T} UTC"
         named = f"  [{', '.join(tags[number])}]" if number in tags else ""
         yield f"{number:>5}  {when:23}  {version['summary']}{named}"
 

@@ -112,7 +112,8 @@ def _put(edit: Edit, listing: Listing, split: str | None, *, append: bool) -> di
     notes: dict[str, list[str]] = {}
     for table in listed.tables(listed.match(pack, is_added=append), pack, lambda _: not append, edit.staged):
         name = table.splits[0].name
-        old, notes[name] = pack.table(name) if name in pack.split_names else None, []
+        old = pack.table(name) if name in pack.split_names else None
+        notes[name] = []
         if old is not None and append:
             declared = listed.classes if listing.fixed else ClassMap(old.classes)
             check_no_number_gets_a_name(old, declared, listed.classes, listing.path)

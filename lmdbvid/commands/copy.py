@@ -60,7 +60,7 @@ def copy(source: PackLike, target: PackLike, *, overwrite: bool = False, progres
         while True:
             with contextlib.closing(Edit(transaction, pack)) as edit, _explaining_damage():
                 removal_notes = _keep_removals(edit, pack, present)
-                publication = _with_all_files(edit, pack, present)
+                publication = _with_all_files(edit, present)
                 is_there = present is not None and _describe_the_same(publication.manifest, present.manifest)
                 if not is_there:
                     transaction.check_replaceable(overwrite=overwrite)
@@ -115,16 +115,16 @@ def _keep_removals(edit: Edit, source: Pack, present: Pack | None) -> Notes:
     return notes
 
 
-def _with_all_files(edit: Edit, source: Pack, present: Pack | None) -> Publication:
+def _with_all_files(edit: Edit, present: Pack | None) -> Publication:
     """What the edit would publish in the source's own folder, and the files that it would find there."""
     publication, pack = edit.finish(), edit.pack
     contents, files = publication.manifest, Files.of(pack.manifest, pack.column_files)
     # A data.mdb would be a pack as soon as it arrived, so it is named by its id, unless it is there.
     first = contents["parts"][0]
-    is_there = present is not None and present.parts[0]["id"] == first["id"]
-    first["file"] = (
-        present.parts[0]["file"] if present is not None and is_there else manifest.added_name(first["id"])
-    )
+    if present is not None and present.parts[0]["id"] == first["id"]:
+        first["file"] = present.parts[0]["file"]
+    else:
+        first["file"] = manifest.added_name(first["id"])
     originals = {}
     for file_id in files.lmdb:
         check = functools.partial(check_data_file, file_id, manifest.erased_checksums(pack.manifest, file_id))

@@ -149,7 +149,10 @@ def pack(
         transcode=transcode, short_side=short_side, fps=fps, crf=crf, codec=codec, source_fps=source_fps,
         audio=audio, audio_files=audio_files, keep_damaged=keep_damaged, container_crop=container_crop,
     )  # fmt: skip
-    raw = [raw] if isinstance(raw, str) else raw and list(checks.names("raw", raw))
+    if isinstance(raw, str):
+        raw = [raw]
+    elif raw:
+        raw = list(checks.names("raw", raw))
     pairing = _given(
         frame_folders=frame_folders, streams=streams, raw=raw, sidecars=sidecars, encoding=encoding
     )
@@ -238,7 +241,9 @@ def _folder_to_write(output: PackLike) -> Folder:
     """It refuses what is neither vacant nor a pack, before anything is created inside it."""
     folder = open_for_editing(output).folder if isinstance(output, Store) else folder_of(output)
     check_output(folder, overwrite=True)
-    return folder if folder.for_writing().is_remote or not folder.is_remote else folder.for_writing()
+    writable = folder.for_writing()
+    is_cached_mount = folder.is_remote and not writable.is_remote
+    return writable if is_cached_mount else folder
 
 
 def _given_source(source: Any, spec: SourceSpec) -> Source | Iterable[Item | Skipped]:

@@ -178,9 +178,10 @@ def _split_rows(table: Table, arrays: _ArrayFiles, failures: Notes) -> Iterator[
     for stored in table:
         try:
             video, media = Video(stored), stored.media()
-            fields = (
-                {LABELS: [video.label] if video.label >= 0 else []} if stored.is_item else stored.own_fields()
-            )
+            if stored.is_item:
+                fields = {LABELS: [video.label] if video.label >= 0 else []}
+            else:
+                fields = stored.own_fields()
         except PackError as error:
             failures.add(_FAILED_ROWS, f"row_id {stored.row_id} of {table.name!r} ({error})")
             continue

@@ -43,9 +43,8 @@ class VerifyReport:
     def __str__(self) -> str:
         what = "checksum and frame" if self.decoded else "checksum"
         end = f"{len(self.problems):,} problems" if self.problems else f"every {what} is right"
-        return "\n".join(
-            [*(f"{key}: {why}" for key, why in self.problems.items()), f"{self.items:,} items: {end}."]
-        )
+        lines = [f"{key}: {why}" for key, why in self.problems.items()]
+        return "\n".join([*lines, f"{self.items:,} items: {end}."])
 
 
 def verify(
@@ -64,9 +63,10 @@ def verify(
     checks.optional(checks.whole, workers=workers)
     pack = Pack.open(folder_of(path).for_checking(), version_of(path))
     with Bar("verifying", progress, lambda: len(pack.item_rows)) as bar:
-        verifier, first_item = _Verifier(pack.latest(), workers or cores(), decode, bar), 0
+        verifier = _Verifier(pack.latest(), workers or cores(), decode, bar)
         files = verifier.files()
         counts = {part["id"]: part["items"] for part in pack.manifest["parts"]}
+        first_item = 0
         for file_id in files.lmdb:
             verifier.check_file(file_id, first_item)
             first_item += counts.get(file_id, 0)

@@ -45,12 +45,12 @@ def append(
     before = source.before
     assert before is not None
     _check_lists_fit(source, before)
-    kept_out, news = KeptOut((), before, restore=restore), _News(source, before, transaction, replace=replace)
+    kept_out = KeptOut((), before, restore=restore)
+    news = _News(source, before, transaction, replace=replace)
     options = dataclasses.replace(options, overwrite=True, erased_media=kept_out.media)
     classes = ClassMap(before.classes).joined_with(source.numbering)
-    with contextlib.closing(
-        Volumes(transaction, options, classes, appended=True, label_names=source.label_names)
-    ) as volumes:
+    volumes = Volumes(transaction, options, classes, appended=True, label_names=source.label_names)
+    with contextlib.closing(volumes):
         build(volumes, news.among(kept_out.filter(source)), options)
     added = pack_of(volumes.files, transaction)
     num_added = volumes.num_items - sum(added.find(key) is not None for key in news.replaced)
@@ -71,11 +71,8 @@ def append(
     pack, notes = commit(transaction, change, source.staged)
     volumes.discard()
     transaction.tidy_shared(volumes.own_notes)
-    head = (
-        f"Added {num_added:,}."
-        if pack.version["id"] != before.version["id"]
-        else "There was nothing new to add."
-    )
+    is_new_version = pack.version["id"] != before.version["id"]
+    head = f"Added {num_added:,}." if is_new_version else "There was nothing new to add."
     stale = [name for name in pack.split_names if name not in source.split_names()]
     if num_added and stale:
         notes.add(
@@ -88,9 +85,8 @@ def append(
 def _check_lists_fit(source: ListedSource, before: Pack) -> None:
     """Each list must go on from the pack's classes, and from those of the splits that it adds to."""
     for one in source.lists:
-        tables = [
-            before.table(name) for name in one.split_names(before.split_names) if name in before.split_names
-        ]
+        names = one.split_names(before.split_names)
+        tables = [before.table(name) for name in names if name in before.split_names]
         has_bare_numbers = one.listing.has_labels and not one.classes
         for table in tables:
             check_appendable(table)
@@ -143,9 +139,8 @@ class _News:
     def _has_changed(self, item: CheckedItem, packed: Stamp) -> bool:
         if not packed.stamp:  # format 1 has no stamps, so only what came beside a file can be compared
             number = self._before.find(item.key)
-            return bool(item.meta) and not is_same(
-                item.meta, item_at(self._before, number or 0).record["meta"]
-            )
+            assert number is not None
+            return bool(item.meta) and not is_same(item.meta, item_at(self._before, number).record["meta"])
         try:
             is_touched = item.stamp.stamp != packed.stamp
             return is_touched and content_digest(self._fetcher.with_local_media(item)) != packed.digest
@@ -200,15 +195,14 @@ def _replace_changed(edit: Edit, earlier: Pack, keys: Iterable[str], notes: Note
     old, new = np.array(sorted(pairs), np.int64).T
     edit.replace_items(old, new)
     pack, patch = edit.pack, edit.patch(ITEMS)
+    has_columns = any(table["columns"] for table in pack.version["tables"].values())
     for number in old.tolist():
         was, now = item_at(earlier, number), item_at(pack, number)
         for name, value in now.record["meta"].items():  # an edited sidecar is newer than any update
             is_edited = not is_same(value, was.record["meta"].get(name, ABSENT))
             if is_edited and pack.item_rows.updated(name, number) is not ABSENT:
                 patch.set(name, np.array([number]), [value])
-        if was.media_hash() != now.media_hash() and any(
-            table["columns"] for table in pack.version["tables"].values()
-        ):
+        if has_columns and was.media_hash() != now.media_hash():
             notes.add(
                 "{count} of them have new media, such as {examples}. Fields computed from the old, such "
                 "as latents, are still there: update those.",

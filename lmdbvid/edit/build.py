@@ -50,9 +50,7 @@ def build(
     """Fill and seal. `count` may walk the folder again, so it is only called if someone watches the bar."""
 
     def fill(draft: Draft, entries: Iterable[Entry | Skipped]) -> None:
-        recorder = _Recorder(
-            draft, bar, forecast, print_skips=options.progress and options.settings is not None
-        )
+        recorder = _Recorder(draft, bar, forecast, print_skips=print_skips)
         if options.settings is None:
             for item in recorder.still_to_pack(entries):
                 assert isinstance(item, StoredCopy)
@@ -61,11 +59,9 @@ def build(
             setup = Setup(options.settings, str(draft.path.parent), options.erased_media)
             pack_in_workers(recorder.still_to_pack(entries), recorder, setup=setup, workers=options.workers)
 
-    forecast = (
-        _Forecast(count)
-        if options.progress and options.settings and options.settings.codec == "lossless"
-        else None
-    )
+    print_skips = options.progress and options.settings is not None
+    is_lossless = options.settings is not None and options.settings.codec == "lossless"
+    forecast = _Forecast(count) if options.progress and is_lossless else None
     with Bar("packing" if options.settings else "merging", options.progress, count) as bar:
         volumes.fill(map(_entry_of, callers_items(items)), fill, bar.update)
 
@@ -157,9 +153,8 @@ def pack_of(files: Sequence[NewFile], transaction: Transaction) -> Pack:
     contents["parts"] = [file.part for file in files]
     contents["version"]["num_parts"] = len(files)
     contents["version"]["items"] = SubsetInfo(size=sum(file.part["items"] for file in files))
-    return Pack(
-        transaction.folder, contents, drafts={file.part["file"]: file.path for file in files if file.path}
-    )
+    drafts = {file.part["file"]: file.path for file in files if file.path}
+    return Pack(transaction.folder, contents, drafts=drafts)
 
 
 def nothing_packed(skipped: Iterable[tuple[str, str]], where: str, notes: Iterable[str] = ()) -> PackError:
@@ -170,16 +165,15 @@ def nothing_packed(skipped: Iterable[tuple[str, str]], where: str, notes: Iterab
 
 def check_present(transaction: Transaction, files: Sequence[NewFile], remedy: str) -> None:
     """No lock guards the files that were uploaded ahead, and whoever overwrites or erases removes them."""
-    if uploaded := [file.part["file"] for file in files if file.path is None]:
-        for name in sorted(set(uploaded) - transaction.folder.sizes().keys()):
-            raise PackError(f"{transaction.folder.path_of(name)} was removed after its upload. {remedy}")
+    uploaded = {file.part["file"] for file in files if file.path is None}
+    if uploaded and (missing := uploaded - transaction.folder.sizes().keys()):
+        raise PackError(f"{transaction.folder.path_of(min(missing))} was removed after its upload. {remedy}")
 
 
 def kept_out_of(source: ListedSource, transaction: Transaction, *, restore: bool) -> KeptOut:
     """For a new pack. A copy of a pack brings back nothing that was removed from the one it replaces."""
-    return KeptOut(
-        source.tombstones(), transaction.read_if_any() if source.is_copy else None, restore=restore
-    )
+    replaced = transaction.read_if_any() if source.is_copy else None
+    return KeptOut(source.tombstones(), replaced, restore=restore)
 
 
 def create(
@@ -187,9 +181,8 @@ def create(
 ) -> tuple[Pack, list[str]]:
     """Make a pack on this machine. Returns it, and notes."""
     kept_out = kept_out_of(source, transaction, restore=restore)
-    with contextlib.closing(
-        Volumes(transaction, options, source.numbering, label_names=source.label_names)
-    ) as volumes:
+    volumes = Volumes(transaction, options, source.numbering, label_names=source.label_names)
+    with contextlib.closing(volumes):
         build(volumes, kept_out.filter(source), options, source.count)
         if not volumes.num_items:
             skipped = pack_of(volumes.files, transaction).skipped()

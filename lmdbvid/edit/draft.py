@@ -96,12 +96,10 @@ class Draft:
             self._writer.zero_all_but(
                 sorted_on_disk((one.position, one.packed.blob_bytes) for one in self.journal.entries())
             )
-        self._writer.add_table(
-            ITEMS_TABLE, ITEM_ROW, (_item_row(entry, classes) for entry in self.journal.entries())
-        )
-        self._writer.add_pages(
-            STAMPS_TABLE, STAMP_ROW, self._column(lambda packed: tuple(packed.stamp), STAMP_ROW)
-        )
+        rows = (_item_row(entry, classes) for entry in self.journal.entries())
+        self._writer.add_table(ITEMS_TABLE, ITEM_ROW, rows)
+        stamps = self._column(lambda packed: tuple(packed.stamp), STAMP_ROW)
+        self._writer.add_pages(STAMPS_TABLE, STAMP_ROW, stamps)
         self._writer.add_notes(SKIPPED_TABLE, self.journal.skipped())
         self._writer.add_keys(self.journal.keys(), self.journal.key_hashes())
         about: dict[str, Any] = {"appended": True} if appended else {}
@@ -114,9 +112,8 @@ class Draft:
             about["meta_names"] = meta_names
         if (first := next(self.journal.entries(), None)) and first.packed.row_id is not None:
             row_ids = functools.partial(self._column, lambda packed: packed.row_id, np.dtype(np.int64))
-            self._writer.table_about(ITEMS_TABLE)["side"] = write_row_ids(
-                self._writer, f"{SIDE_PREFIX}row_ids", row_ids
-            )
+            side = write_row_ids(self._writer, f"{SIDE_PREFIX}row_ids", row_ids)
+            self._writer.table_about(ITEMS_TABLE)["side"] = side
             about["first_row_id"] = first.packed.row_id
         self._writer.features = features
         header = self._writer.seal(classes=[], about=about)

@@ -75,20 +75,20 @@ def commit(
     transaction: Transaction, change: Callable[[Edit], _Result], staged: ColumnWriter | None = None
 ) -> tuple[Pack, _Result]:
     """Run `change` on the pack as it is and publish that, again whenever another writer was faster."""
-    for attempts_left in reversed(range(_MAX_CONFLICTS)):
+    num_conflicts = 0
+    while True:
         start = time.monotonic()
         try:
             with contextlib.closing(Edit(transaction, transaction.read(), staged)) as edit:
                 result = change(edit)
                 return edit.publish(), result
         except ConflictError:
-            if not attempts_left:
+            num_conflicts += 1
+            if num_conflicts == _MAX_CONFLICTS:
                 raise
         # Each waits for its own time, or two that met would meet again.
-        time.sleep(
-            random.SystemRandom().uniform(0, min(2 * (time.monotonic() - start), _LONGEST_PAUSE_SECONDS))
-        )
-    raise AssertionError
+        longest_seconds = min(2 * (time.monotonic() - start), _LONGEST_PAUSE_SECONDS)
+        time.sleep(random.SystemRandom().uniform(0, longest_seconds))
 
 
 class Edit:
@@ -105,7 +105,8 @@ class Edit:
         """Without `before`, it makes a new pack. `staged` has the arrays that came with rows from Python."""
         self._transaction, self._before, self.staged = transaction, before, staged
         self.columns = ColumnWriter(transaction.work)
-        self._pack, self._is_stale = before, before is None or bool(staged and staged.size)
+        self._pack = before
+        self._is_stale = before is None or bool(staged and staged.size)  # whether `_pack` lacks a change
         self._drafts: dict[str, Path] = {}
         self._waiting: list[Callable[[Writer], None]] = []  # what is yet to be written to an .mdb file
         self._summary: list[str] = []
@@ -125,7 +126,8 @@ class Edit:
                 writer.flush()
                 drafts[writer.path.name] = writer.path
             folder = self._transaction.folder if self._before is None else self._before.folder
-            self._pack, self._is_stale = Pack(folder, loads(dumps(self.manifest)), drafts=drafts), False
+            self._pack = Pack(folder, loads(dumps(self.manifest)), drafts=drafts)
+            self._is_stale = False
         return self._pack
 
     @property
@@ -180,7 +182,8 @@ class Edit:
         for name, split in self.version["splits"].items():
             subset, positions = pack.table(name).subset, using[split["table"]]
             if count := int(np.count_nonzero(subset.has(positions))):
-                split["subset"], lost[name] = self._written(subset.changed([positions], False)), count
+                split["subset"] = self._written(subset.changed([positions], False))
+                lost[name] = count
         self.describe(f"removed {len(numbers):,} items")
         return lost
 
@@ -326,14 +329,12 @@ class Edit:
             def take_arrays(field: str, arrays: dict[int, ArrayRef]) -> None:
                 cells = np.array([self.columns.add_value(array) for array in arrays.values()], CELL)
                 column = state["columns"].get(field, empty_column())
-                state["columns"][field] = self.columns.set_cells(
-                    files, column, start + np.array(list(arrays)), cells
-                )
+                positions = start + np.array(list(arrays))
+                state["columns"][field] = self.columns.set_cells(files, column, positions, cells)
 
             name = writer.free_name(SPLIT_PREFIX + title)
-            SegmentWriter(writer, name, state.get("media_columns", ()), take_arrays).write(
-                rows, first_id, classes
-            )
+            segment = SegmentWriter(writer, name, state.get("media_columns", ()), take_arrays)
+            segment.write(rows, first_id, classes)
             state["segments"][replaced] = [list(SegmentInfo(writer.id, name, len(rows)))]
             if replaced.start == len(state["segments"]) - 1:
                 state.pop("classes", None)  # the last segment has them
@@ -502,8 +503,9 @@ def _manifest_of(pack: Pack | None) -> Manifest:
 
 
 def _shortened(summary: list[str]) -> str:
-    more = [f"and {len(summary) - 4:,} more"] if len(summary) > 5 else []
-    return ", ".join(summary[:4] + more if more else summary)
+    if len(summary) > 5:
+        summary = [*summary[:4], f"and {len(summary) - 4:,} more"]
+    return ", ".join(summary)
 
 
 def check_appendable(table: Table) -> None:

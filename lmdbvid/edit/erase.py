@@ -211,15 +211,12 @@ class _WithZeros(ByteSource):
         return map(self._zeroed, (offset for offset, _ in wanted), self._source.read_ranges(asked))
 
     def _zeroed(self, offset: int, data: bytes) -> bytes:
-        first, last = (
-            np.searchsorted(self._stops, offset, "right"),
-            np.searchsorted(self._starts, offset + len(data)),
-        )
+        first = np.searchsorted(self._stops, offset, "right")
+        last = np.searchsorted(self._starts, offset + len(data))
         if first >= last:
             return data
         zeroed = np.frombuffer(data, np.uint8).copy()
-        for start, stop in zip(
-            self._starts[first:last].tolist(), self._stops[first:last].tolist(), strict=True
-        ):
+        starts, stops = self._starts[first:last].tolist(), self._stops[first:last].tolist()
+        for start, stop in zip(starts, stops, strict=True):
             zeroed[max(0, start - offset) : stop - offset] = 0
         return zeroed.tobytes()

@@ -26,8 +26,10 @@ class KeptOut:
     def __init__(self, tombstones: Iterable[Tombstone], pack: Pack | None, *, restore: bool) -> None:
         """`pack` is one that is appended to or replaced. Its removals count too."""
         self._pack, self._restore = pack, restore
-        seen, ever = DiskSet(), itertools.chain(tombstones, pack.tombstones() if pack is not None else ())
-        self.tombstones = DiskList(one for one in ever if seen.add(repr(one)))
+        if pack is not None:
+            tombstones = itertools.chain(tombstones, pack.tombstones())
+        seen = DiskSet()
+        self.tombstones = DiskList(one for one in tombstones if seen.add(repr(one)))
         self._keys = DiskSet(one.key for one in self.tombstones)
         self.media = frozenset(() if restore else _media_of(self.tombstones))
         self._media_of_pack = functools.cache(lambda pack: frozenset(_media_of(pack.tombstones())))

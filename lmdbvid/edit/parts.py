@@ -115,10 +115,8 @@ class Plan:
                     numbered_key = unit.key
             digest.update(dumps(unit.key))
             self._units.append(unit)
-        classes, source_digest = (
-            list(source.numbering.with_item_labels(class_names, numbered_key).names),
-            source.digest(),
-        )
+        classes = list(source.numbering.with_item_labels(class_names, numbered_key).names)
+        source_digest = source.digest()
         digest.update(dumps([classes, source_digest]))
         self.outline = Outline(
             digest=digest.intdigest(),
@@ -181,9 +179,8 @@ def seal_part(
     receipt_name = part.name(RECEIPT_SUFFIX)
     if receipt_name in transaction.shared.sizes():
         transaction.shared.remove(receipt_name)
-    with contextlib.closing(
-        Volumes(transaction, options, ClassMap(outline["classes"]), name=part.name(".mdb"))
-    ) as volumes:
+    volumes = Volumes(transaction, options, ClassMap(outline["classes"]), name=part.name(".mdb"))
+    with contextlib.closing(volumes):
         build(volumes, items_in(entries), options, count)
         volumes.hand_over()
     receipt = Receipt(
@@ -195,9 +192,8 @@ def seal_part(
 
 def begun_total(transaction: Transaction) -> int:
     """How many parts the pack is being made in."""
-    totals = sorted(
-        {part.total for part in PartNumber.all_in(transaction.shared.sizes(), RECEIPT_SUFFIX, ".mdb")}
-    )
+    begun = PartNumber.all_in(transaction.shared.sizes(), RECEIPT_SUFFIX, ".mdb")
+    totals = sorted({part.total for part in begun})
     if not totals:
         raise PackError(f"{transaction.folder.path} has no parts. Make them with `lmdbvid pack --part`.")
     if len(totals) > 1:
@@ -210,9 +206,8 @@ def begun_total(transaction: Transaction) -> int:
 
 def publish_parts(transaction: Transaction, total: int, source: ListedSource | None = None) -> Pack:
     """The transaction must not be a shared one. By default, the source is opened again, if it is needed."""
-    sealed = {
-        part for part in PartNumber.all_in(transaction.shared.sizes(), RECEIPT_SUFFIX) if part.total == total
-    }
+    with_receipt = PartNumber.all_in(transaction.shared.sizes(), RECEIPT_SUFFIX)
+    sealed = {part for part in with_receipt if part.total == total}
     published = {part["id"] for part in (manifest.read_stored(transaction.folder) or {}).get("parts", [])}
     if sealed and all(_read_receipt(part, transaction)["files"][0]["id"] in published for part in sealed):
         transaction.discard_drafts()  # an earlier run was stopped as it tidied up

@@ -66,9 +66,8 @@ class Patch:
         """Each row's list of numbers, whose first becomes its `label`; or UNCHANGED."""
         cells = np.zeros(len(labels), CELL)
         cells["value"] = [own[0] if own and own is not UNCHANGED else -1 for own in labels]
-        is_new = (cells["value"] != self.rows.take(positions)["label"]) & [
-            own is not UNCHANGED for own in labels
-        ]
+        is_given = [own is not UNCHANGED for own in labels]
+        is_new = (cells["value"] != self.rows.take(positions)["label"]) & is_given
         cells["holds"] = np.where(is_new, CellKind.INT, CellKind.NOTHING)
         self._labels.add(positions, cells)
 

@@ -47,10 +47,8 @@ def relist(edit: Edit, new: NewTable) -> None:
     if num_others := len(table) - len(earlier):
         split.notes.append(f"{num_others:,} earlier rows stay, for items that this list does not name.")
     about = table.split["about"]
-    is_as_before = (about["rows_without_file"], about["files_without_row"]) == (
-        len(split.rows_without_file),
-        len(split.files_without_row),
-    )
+    unmatched_before = (about["rows_without_file"], about["files_without_row"])
+    is_as_before = unmatched_before == (len(split.rows_without_file), len(split.files_without_row))
     if unpaired or pairs.edited or len(dropped) or not is_as_before:
         edit.append_rows(dataclasses.replace(new, rows=unpaired))
 
@@ -70,9 +68,7 @@ class _Pairs:
         self._table, self._earlier = table, earlier
         self.is_free = np.ones(len(earlier), bool)
         self.edited: DiskList[int] = DiskList()  # positions
-        self.edits: DiskDict[tuple[int, dict[str, Any]]] = (
-            DiskDict()
-        )  # by position: the label, and the fields
+        self.edits: DiskDict[tuple[int, dict[str, Any]]] = DiskDict()  # the label and fields, by position
 
     def _as_listed(self, place: int) -> Row:
         stored = StoredRow(self._table, int(self._earlier[place]))
@@ -85,7 +81,8 @@ class _Pairs:
         for place in np.flatnonzero(self.is_free)[::-1].tolist() if rows else []:
             if identity := identity_of(self._as_listed(place)):
                 after = waiting.get(identity)
-                following[place], waiting[identity] = -1 if after is None else after, place
+                following[place] = -1 if after is None else after
+                waiting[identity] = place
         unpaired: DiskList[Row] = DiskList()
         for row in rows:
             identity = identity_of(row)
@@ -93,12 +90,15 @@ class _Pairs:
             if not identity or found is None or found < 0:
                 unpaired.append(row)
                 continue
-            waiting[identity], self.is_free[found] = int(following[found]), False
+            waiting[identity] = int(following[found])
+            self.is_free[found] = False
             old = self._as_listed(found).fields
-            if fields := {
+            fields = {
                 name: value for name, value in row.fields.items() if not is_same(value, old.get(name, ABSENT))
-            }:
-                self.edited.append(position := int(self._earlier[found]))
+            }
+            if fields:
+                position = int(self._earlier[found])
+                self.edited.append(position)
                 self.edits[str(position)] = (row.label, fields)
         return unpaired
 

@@ -44,13 +44,10 @@ class RowMatcher:
         for row, target in zip(rows, targets, strict=True):
             if isinstance(target, str):
                 self._leave_out(row, target)
+            elif target not in positions and row.row_id is None:
+                self._leave_out(row, "the split has no row for this file")
             elif target not in positions:
-                self._leave_out(
-                    row,
-                    "the split has no row for this file"
-                    if row.row_id is None
-                    else "no row of this split has this id",
-                )
+                self._leave_out(row, "no row of this split has this id")
             elif target in keys and self._names_other_item(row.fields.get("key"), keys[target]):
                 self._leave_out(
                     row, f"that row has the key {keys[target]!r}. Is this table of another split or pack?"
@@ -108,9 +105,8 @@ class RowMatcher:
         positions: dict[_Target, list[int]] = {}
         if row_ids := sorted(target.row_id for target in targets if target.row_id is not None):
             found = rows.positions_of_row_ids(np.array(row_ids))
-            for row_id, position, is_row in zip(
-                row_ids, found.tolist(), subset.has(found).tolist(), strict=True
-            ):
+            are_rows = subset.has(found).tolist()
+            for row_id, position, is_row in zip(row_ids, found.tolist(), are_rows, strict=True):
                 if is_row:
                     positions[_Target(row_id, None)] = [position]
         if items := [target.item for target in targets if target.item is not None]:

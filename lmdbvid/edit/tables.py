@@ -105,9 +105,8 @@ class SegmentWriter:
         for field, dtype in (self._number_types or {}).items():
             values = (batch.numbers[field] for batch in self._side)
             side["numbers"][field] = self._writer.add_column(next(names), dtype, values)
-        return side | write_row_ids(
-            self._writer, next(names), lambda: (batch.row_ids for batch in self._side)
-        )
+        side |= write_row_ids(self._writer, next(names), lambda: (batch.row_ids for batch in self._side))
+        return side
 
 
 def write_row_ids(

@@ -289,11 +289,9 @@ def _local_folder(folder: Folder) -> Path:
 def is_vacant(folder: Folder) -> bool:
     """Whether nothing is here but, perhaps, an unfinished pack."""
     folder = folder.for_writing()
-    if (
-        folder.has(MANIFEST_FILE)
-        or folder.has(DATA_FILE)
-        or (not folder.is_remote and Path(folder.path).is_file())
-    ):
+    if folder.has(MANIFEST_FILE) or folder.has(DATA_FILE):
+        return False
+    if not folder.is_remote and Path(folder.path).is_file():
         return False
     names = set()
     with contextlib.suppress(StorageError):  # a writer needs no right to list

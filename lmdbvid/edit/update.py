@@ -51,9 +51,8 @@ class Update:
         changes = len(self._classes) > len(table.classes)
         for key, patch in {table.key: self._patch, **self._relatives}.items():
             changes |= edit.apply(key, patch)
-            if self._shares_classes(patch.rows) and len(self._classes) > len(
-                classes_of(patch.rows, table.pack)
-            ):
+            has_new_classes = len(self._classes) > len(classes_of(patch.rows, table.pack))
+            if has_new_classes and self._shares_classes(patch.rows):
                 edit.set_classes(key, self._classes.names)
         if changes:
             fields = ", ".join(self.fields[:8])

@@ -151,13 +151,12 @@ class Volumes:
             self._draft = draft = self._open_draft()
             fill(draft, self._until_full(queue, draft))
             is_last = queue.peek() is None
-            self._settle_classes(
-                contents,
-                self.classes.with_names(contents.class_names) if is_last else self._classes_with(contents),
-            )
-            self.files.append(
-                NewFile(manifest.part_of(draft.seal(self.classes, appended=self._appended)), self._path)
-            )
+            if is_last:
+                self._settle_classes(contents, self.classes.with_names(contents.class_names))
+            else:
+                self._settle_classes(contents, self._classes_with(contents))
+            header = draft.seal(self.classes, appended=self._appended)
+            self.files.append(NewFile(manifest.part_of(header), self._path))
             if is_last:
                 return
             self._upload_last()
@@ -223,9 +222,9 @@ class Volumes:
         return Draft(self._path, self._options, overwrite=True)
 
     def _until_full(self, queue: _Queue[Entry | Skipped], draft: Draft) -> Iterator[Entry | Skipped]:
-        while (entry := queue.peek()) and not (
-            self._contents.num_entries and self._ends_before(entry, draft)
-        ):
+        while entry := queue.peek():
+            if self._contents.num_entries and self._ends_before(entry, draft):
+                return
             queue.drop()
             self._contents.add(entry)
             yield entry
@@ -277,6 +276,7 @@ def _without_duplicates(entries: Iterable[Entry | Skipped]) -> Iterator[Entry | 
     """A journal finds only those within its own file."""
     seen = DiskSet()
     for entry in entries:
-        yield (
-            entry if isinstance(entry, Skipped) or seen.add(entry.key) else Skipped(entry.key, DUPLICATE_KEY)
-        )
+        if isinstance(entry, Skipped) or seen.add(entry.key):
+            yield entry
+        else:
+            yield Skipped(entry.key, DUPLICATE_KEY)

@@ -87,9 +87,8 @@ class ColumnWriter:
 
     def check_kept(self, values: Iterable[Any]) -> None:
         """A row that was left out may fit after all, once another writer has changed the pack."""
-        if self.discarded and any(
-            isinstance(value, ArrayRef) and value in self.discarded for value in values
-        ):
+        arrays = (value for value in values if isinstance(value, ArrayRef))
+        if self.discarded and not self.discarded.isdisjoint(arrays):
             raise PackError("Another writer has just added rows that this call names. Run it again.")
 
     def add_value(self, value: Any) -> Cell:
@@ -140,9 +139,8 @@ class ColumnWriter:
         else:
             for place, run in runs_of(places):
                 cell = Cell(*page[place].item())
-                child = self._write_page(
-                    files, cell.ref if cell.holds else None, level - 1, rows[run], cells[run]
-                )
+                old_child = cell.ref if cell.holds else None
+                child = self._write_page(files, old_child, level - 1, rows[run], cells[run])
                 page[place] = Cell.to(child, CellKind.PAGE)
         return self.append(page_to_bytes(page))
 

@@ -188,11 +188,8 @@ class ColumnArray(NamedTuple):
     def to_numpy(self) -> NDArray[Any]:
         """numpy has no bfloat16, so that becomes float32, of which it is the upper half."""
         if self.dtype == "bfloat16":
-            return (
-                (self.read_bytes().view(np.uint16).astype(np.uint32) << 16)
-                .view(np.float32)
-                .reshape(self.shape)
-            )
+            bits = self.read_bytes().view(np.uint16).astype(np.uint32) << 16
+            return bits.view(np.float32).reshape(self.shape)
         return self.read_bytes().view(self.dtype).reshape(self.shape)
 
     def describe(self) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,9 +15,8 @@ def runs_of(values: NDArray[Any]) -> Iterator[tuple[int, slice]]:
     if not len(values):
         return
     starts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()]
-    for value, (start, stop) in zip(
-        values[starts].tolist(), itertools.pairwise([*starts, len(values)]), strict=True
-    ):
+    stops = [*starts[1:], len(values)]
+    for value, start, stop in zip(values[starts].tolist(), starts, stops, strict=True):
         yield value, slice(start, stop)
 
 

@@ -16,29 +16,27 @@ from .blob import Bytes, checksum
 
 VERSION = 1
 CONTAINER_CROP = "container_crop"
-COLUMNS = "columns"
 RAW = "raw"
 VERSIONS = "versions"
 STRETCHED = "stretched"
 RAGGED = "ragged"  # it is listed as "ragged:NAME", for each such array
-TRACK_FEATURES = (
-    CONTAINER_CROP,
-    RAW,
-    "hash_prefix",
-    "jpeg_index",
-    "tiles",
-)  # listed if a track has the field
-FEATURES = frozenset(
-    [*TRACK_FEATURES, COLUMNS, RAGGED, STRETCHED, VERSIONS]
-)  # the additions that this reader knows
+# Each of these is listed if a track has the field of that name.
+TRACK_FEATURES = (CONTAINER_CROP, RAW, "hash_prefix", "jpeg_index", "tiles")
+# All the additions to the format that this reader knows.
+FEATURES = frozenset([*TRACK_FEATURES, "columns", RAGGED, STRETCHED, VERSIONS])
 
 DATA_FILE = "data.mdb"
 MANIFEST_FILE = "manifest.msgpack"
 STAGING_FOLDER = "unfinished-columns"
 
 # The names of a file's tables.
-ITEMS_TABLE, SKIPPED_TABLE, REMOVED_TABLE, STAMPS_TABLE = "items", "skipped", "removed", "stamps"
-SPLIT_PREFIX, UNMATCHED_PREFIX, SIDE_PREFIX = "split:", "unmatched:", "side:"
+ITEMS_TABLE = "items"
+SKIPPED_TABLE = "skipped"
+REMOVED_TABLE = "removed"
+STAMPS_TABLE = "stamps"
+SPLIT_PREFIX = "split:"
+UNMATCHED_PREFIX = "unmatched:"
+SIDE_PREFIX = "side:"
 
 PAGE_HEADER = 16
 CHUNK_BYTES = (4 << 20) - PAGE_HEADER  # with LMDB's header, a whole number of pages
@@ -139,9 +137,8 @@ class Header(TypedDict):
     about: dict[str, Any]
 
 
-_KEY_PACKER = (
-    msgpack.Packer()
-)  # making one costs more than a look-up. Packing numbers never lets go of the GIL
+# Making one costs more than a look-up. Threads can share it, since packing numbers never lets go of the GIL.
+_KEY_PACKER = msgpack.Packer()
 
 
 def key(kind: EntryKind, a: int = 0, b: int = 0) -> bytes:

@@ -141,9 +141,8 @@ class Writer:
         name = key(EntryKind.CHUNK, self.chunks)
         self._transaction().put(name, chunk)
         self._uncommitted_bytes += len(chunk)
-        self._put(
-            key(EntryKind.PLACE, self.chunks), [self._file_offset_of(name), len(chunk), checksum(chunk)]
-        )
+        place = [self._file_offset_of(name), len(chunk), checksum(chunk)]
+        self._put(key(EntryKind.PLACE, self.chunks), place)
         self.chunks += 1
         self._open_chunk.clear()
 
@@ -161,9 +160,11 @@ class Writer:
 
     def free_name(self, name: str) -> str:
         """For a table: this one, unless the file has it already."""
-        return next(
-            one for n in itertools.count() if (one := f"{name}~{n}" if n else name) not in self._tables
-        )
+        free, number = name, 0
+        while free in self._tables:
+            number += 1
+            free = f"{name}~{number}"
+        return free
 
     def table_about(self, name: str) -> dict[str, Any]:
         """To add to, until the file is sealed."""

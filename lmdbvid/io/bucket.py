@@ -127,14 +127,14 @@ class Bucket:
 
     def holds(self, name: str, source: ByteSource) -> bool:
         """Whether the file has exactly these bytes. It is read back unless the store's digest says so."""
-        info, whole = self._info_or_none(name), (0, source.size())
-        if info is None or info["size"] != source.size():
+        info, size = self._info_or_none(name), source.size()
+        if info is None or info["size"] != size:
             return False
         if self._has_digest_of(info, source):
             return True
         stored = RemoteFile(self.url / name, self._link, None, None)
         with stored.past_caches():
-            return all(map(operator.eq, stored.pieces(whole), source.pieces(whole)))
+            return all(map(operator.eq, stored.pieces((0, size)), source.pieces()))
 
     def _has_digest_of(self, info: dict[str, Any], source: ByteSource) -> bool:
         return False
@@ -182,9 +182,9 @@ class AzureBucket(Bucket):
     def _condition(self, tag: str | None) -> dict[str, Any]:
         from azure.core import MatchConditions
 
-        return (
-            {"etag": tag, "match_condition": MatchConditions.IfNotModified} if tag else {"overwrite": False}
-        )
+        if tag:
+            return {"etag": tag, "match_condition": MatchConditions.IfNotModified}
+        return {"overwrite": False}
 
 
 BUCKETS: dict[str, type[Bucket]] = {

@@ -106,12 +106,10 @@ class DiskCache:
 
     def _add_to_total(self, size: int) -> bool:
         with self._locked("total") as descriptor:
-            recorded = os.pread(descriptor, 8, 0)
-            total = (
-                int.from_bytes(recorded, "little")
-                if recorded
-                else sum(size for _, size, _ in self._entries())
-            )
+            if recorded := os.pread(descriptor, 8, 0):
+                total = int.from_bytes(recorded, "little")
+            else:
+                total = sum(entry_size for _, entry_size, _ in self._entries())
             if total + size > self._limit_bytes:
                 return False
             os.pwrite(descriptor, (total + size).to_bytes(8, "little"), 0)

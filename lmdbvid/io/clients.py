@@ -19,7 +19,8 @@ from .urls import NEEDS_EXTRA, Url
 
 # Some clients have no timeouts, and the others none while they send. A try that sends 1 MB gets
 # 60 + 1,000,000 / 16,000 = 122 seconds.
-CALL_SECONDS, _SLOWEST_BYTES_PER_SECOND = 60.0, 16_000
+CALL_SECONDS = 60.0
+_SLOWEST_BYTES_PER_SECOND = 16_000
 LISTING_SECONDS = 3600.0  # one call, which may take thousands of pages
 
 _VERSION_FIELDS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "created")

@@ -159,7 +159,7 @@ def _element(xml: bytes, name: str) -> str:
 
 def _asked_wait_seconds(response: Response) -> float:
     """From `Retry-After: 30`, or the hub's `RateLimit: "resolvers";r=0;t=30`."""
-    found = re.fullmatch(r"(\d+)", response.header("retry-after")) or re.search(
-        r"r=0;\s*t=(\d+)", response.header("ratelimit")
-    )
+    found = re.fullmatch(r"(\d+)", response.header("retry-after"))
+    if not found:
+        found = re.search(r"r=0;\s*t=(\d+)", response.header("ratelimit"))
     return float(found[1]) if found else 0.0

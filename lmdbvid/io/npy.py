@@ -14,14 +14,11 @@ from numpy.typing import NDArray
 def read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
     """From a file of this size. Unless all of it is there, it raises a ValueError and takes no memory."""
     try:
-        is_first_version = np.lib.format.read_magic(file) == (1, 0)
-        read_header = (
-            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        )
-        shape, _, dtype = read_header(file)
-    except (
-        Exception
-    ) as error:  # numpy parses the header as Python, and lets any of the parser's errors through
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    except Exception as error:  # numpy parses the header as Python, and lets the parser's errors through
         raise ValueError(f"its header is damaged: {error}") from None
     if math.prod(shape) * dtype.itemsize > size:
         raise ValueError(f"its header claims the shape {shape}, and it has only {size:,} bytes")

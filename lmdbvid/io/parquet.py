@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-MAX_EXPANDED_BYTES = (
-    256 << 20
-)  # of a column of a row group, if that is over MAX_EXPANSION times its stored size
-MAX_EXPANSION = 100
+# A column of a row group is refused if it expands beyond both of these.
+MAX_EXPANDED_BYTES = 256 << 20
+MAX_EXPANSION = 100  # times its stored size
 
 _READ_BYTES = 1 << 20  # at a time, instead of a row group's whole column
 _BATCH_BYTES = 4 << 20
@@ -38,9 +37,8 @@ def batches(
                     f"its column {chunk.path_in_schema!r} expands more than {MAX_EXPANSION}-fold, to over "
                     f"{MAX_EXPANDED_BYTES >> 20} MiB; write it in smaller row groups"
                 )
-            if (
-                chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
-            ):  # whose rows may all be one value
+            # With a dictionary, every row may be the same long value, which is stored once.
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
                 batch_rows = min(batch_rows, 1 + MAX_EXPANDED_BYTES // max(1, size))
         yield from parquet.iter_batches(batch_rows, [group], columns, use_threads=False)
 

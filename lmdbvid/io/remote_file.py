@@ -119,12 +119,10 @@ class RemoteFile(ByteSource):
         names = [f"{self._cached_as} {number}" for number in numbers]
         blocks = [None if _is_past_caches.get() else self._disk.get(name) for name in names]
         if missing := [index for index, block in enumerate(blocks) if block is None]:
-            wanted = range(missing[0], missing[-1] + 1)
-            data = memoryview(
-                self._request(numbers[wanted[0]] * cache.BLOCK_BYTES, len(wanted) * cache.BLOCK_BYTES)
-            )
+            first, count = missing[0], missing[-1] - missing[0] + 1
+            data = memoryview(self._request(numbers[first] * cache.BLOCK_BYTES, count * cache.BLOCK_BYTES))
             for index in missing:
-                start = (index - wanted[0]) * cache.BLOCK_BYTES
+                start = (index - first) * cache.BLOCK_BYTES
                 blocks[index] = block = data[start : start + cache.BLOCK_BYTES]
                 self._disk.put(names[index], block)
         else:

@@ -157,11 +157,8 @@ class S3Bucket(Bucket):
 
             def attempt(service: Service) -> str:
                 body["Body"].seek(0)
-                return str(
-                    self._call(service, "upload_part", name, UploadId=upload, PartNumber=number, **body)[
-                        "ETag"
-                    ]
-                )
+                reply = self._call(service, "upload_part", name, UploadId=upload, PartNumber=number, **body)
+                return str(reply["ETag"])
 
             return self._ask(name, attempt, body["ContentLength"])
 

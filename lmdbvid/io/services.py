@@ -158,9 +158,12 @@ class Google(Service):
         files.credentials.apply(headers)
         payer = files.project if files.requester_pays is True else files.requester_pays
         query = f"&userProject={urllib.parse.quote(payer)}" if payer else ""
-        proxy = session.get("proxy")
-        proxies = (("http", proxy), ("https", proxy)) if proxy else None if session["trust_env"] else ()
-        return Address(files.url(self.path(url)) + query, headers, Route(_pythons_certificates(), proxies))
+        route = Route(_pythons_certificates())
+        if proxy := session.get("proxy"):
+            route = route._replace(proxies=(("http", proxy), ("https", proxy)))
+        elif not session["trust_env"]:
+            route = route._replace(proxies=())
+        return Address(files.url(self.path(url)) + query, headers, route)
 
     def learn(self, refusal: RefusedError, has_answered: bool) -> bool:
         """A worker that starts while the token service is down is left without a login, and is not told."""

@@ -11,7 +11,10 @@ from typing import Any
 from lmdbvid.errors import InputError
 from lmdbvid.text import without_secrets
 
-WEB, S3, GOOGLE, AZURE = ("http", "https"), ("s3", "s3a"), ("gs", "gcs"), ("az", "abfs", "abfss")
+WEB = ("http", "https")
+S3 = ("s3", "s3a")
+GOOGLE = ("gs", "gcs")
+AZURE = ("az", "abfs", "abfss")
 NEEDS_EXTRA = "needs the extra: pip install 'lmdbvid[remote]'"
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+)://(?P<authority>[^/?#]*)(?P<rest>.*)", re.DOTALL)

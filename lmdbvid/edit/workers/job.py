@@ -153,9 +153,8 @@ def _ingest_streams(item: CheckedItem, ingester: Ingester, settings: Settings) -
     has_several = len(item.media) > 1
     takes_audio_files = settings.audio_files or item.is_sound or (settings.audio and has_several)
     tracks = {}
-    for name, (stream, times, orientation, is_further) in arrange(
-        item.media, was_packed=item.was_packed
-    ).items():
+    arranged = arrange(item.media, was_packed=item.was_packed)
+    for name, (stream, times, orientation, is_further) in arranged.items():
         try:
             tracks[name] = ingester.track(stream, times=times, is_further=is_further)
             if orientation:

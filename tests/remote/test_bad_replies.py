@@ -86,6 +86,21 @@ def test_replies_without_a_length_are_read(web, noisy_pack):
     assert (content(store), store.stats()["retries"]) == (content(Store(noisy_pack)), 0)
 
 
+def test_a_connection_is_not_used_again_after_a_reply_that_runs_past_its_length(web):
+    ports = []
+
+    def reply(handler):
+        ports.append(handler.client_address[1])
+        extra = b" and more" if len(ports) == 1 else b""
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nbody" + extra)
+        return True
+
+    web.interfere = reply
+    folder = open_folder(web.url)
+    assert [folder.read("a"), folder.read("a")] == [b"body", b"body"]
+    assert ports[0] != ports[1] == ports[2]
+
+
 def test_a_header_cannot_carry_another(web):
     with pytest.raises(StorageError, match="one of its headers"):
         Store(f"{web.url}/pack", storage_options={"headers": {"A": "b\r\nC: d"}})

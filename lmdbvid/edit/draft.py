@@ -55,7 +55,8 @@ class Draft:
         try:
             kept_chunks = self._resume(overwrite)
             self.num_bytes = path.stat().st_size if kept_chunks else 0  # about those of its items
-            self._is_resumed = kept_chunks > 0
+            # An earlier run may have packed items that have been removed or changed since.
+            self._has_unused_bytes = kept_chunks > 0
             self._writer = Writer.create(str(path), keep_chunks=kept_chunks)
         except BaseException:
             self.journal.close()
@@ -78,7 +79,12 @@ class Draft:
         return 0
 
     def add(self, key: str, packed: Packed, blob_pieces: Iterable[bytes]) -> None:
-        self.journal.set_packed(key, self._writer.append(blob_pieces), packed)
+        try:
+            position = self._writer.append(blob_pieces)
+        except Exception:  # a worker has died as it sent them, and the run goes on
+            self._has_unused_bytes = True
+            raise
+        self.journal.set_packed(key, position, packed)
         self.num_bytes += packed.blob_bytes
         if time.monotonic() - self._checkpoint_time > CHECKPOINT_SECONDS:
             self._checkpoint()
@@ -92,7 +98,7 @@ class Draft:
         """`classes` have all of the items' class names. The manifest keeps those, and not each file."""
         self._checkpoint()
         self.journal.number_items()
-        if self._is_resumed:  # the earlier run may have packed items that have been removed or changed since
+        if self._has_unused_bytes:
             self._writer.zero_all_but(
                 sorted_on_disk((one.position, one.packed.blob_bytes) for one in self.journal.entries())
             )

@@ -1,5 +1,6 @@
 """Stops, full disks, and files and folders that are hostile by accident."""
 
+import io
 import os
 import pickle
 import signal
@@ -9,8 +10,9 @@ import zlib
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
-from lmdbvid import InputError, Item, LMDBVideoDataset, PackError, Store, annotate, pack, unpack
+from lmdbvid import InputError, Item, LMDBVideoDataset, PackError, Store, annotate, pack, remove, unpack
 from lmdbvid.edit import draft
 from lmdbvid.edit.workers import pool
 from tools.support.commands import ROOT, cli, python
@@ -106,6 +108,25 @@ def test_a_worker_that_is_killed_once_costs_nothing(tmp_path):
 
     before = set(psutil.Process().children())
     assert pack(items(), tmp_path / "a.lmdb", workers=1, strict=True).images == 200
+
+
+def test_a_worker_that_dies_as_it_answers_leaves_no_bytes_that_erase_would_miss(tmp_path, monkeypatch):
+    file = io.BytesIO()  # too large for one piece
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (1500, 1500, 3), np.uint8)).save(file, "PNG")
+    large, receive_blob, killed = file.getvalue(), pool._Worker._receive_blob, []
+
+    def dying_once(worker, size):
+        for piece in receive_blob(worker, size):
+            if not killed:
+                killed.append(worker._process.kill())
+            yield piece
+
+    monkeypatch.setattr(pool._Worker, "_receive_blob", dying_once)
+    items = [Item("large", large), Item("small", image_bytes())]
+    path = pack(items, tmp_path / "a.lmdb", workers=1, strict=True).path
+    assert (path / "data.mdb").read_bytes().count(large[5000:5100]) == 1
+    remove(path, ["large"], erase=True)
+    assert not any(large[5000:5100] in file.read_bytes() for file in path.iterdir())
 
 
 def png_of_size(width, height):

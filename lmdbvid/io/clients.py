@@ -47,8 +47,9 @@ class Client:
         return self._link.retry(self.url, lambda: self.once(action, seconds))
 
     def once(self, action: Callable[[Service], _Result], seconds: float | None = None) -> _Result:
+        self.logging_in(lambda service: service.log_in())
+
         def work() -> _Result:
-            self.logging_in(lambda service: service.log_in())
             with failures.classified(self.url):
                 return action(_service_of(self.url))
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from lmdbvid.text import printable
+from lmdbvid.text import printable, with_notes
 
-from .root import at_option, main, open_store, pack_at, say
+from .root import DEFAULT_ROWS, at_option, main, open_store, pack_at, say
 
 
 @main.command()
@@ -48,6 +48,28 @@ def log(path: str) -> None:
 
     for line in describe_versions(open_store(path, None)):
         click.echo(printable(line))
+
+
+@main.command()
+@click.argument("path")
+@click.argument("file")
+@click.option("--split", metavar="NAME", help=f"The rows to write.  {DEFAULT_ROWS}")
+@click.option("--columns", metavar="A,B", help="Only these columns, in this order.")
+@click.option("--where", metavar="SQL", help="Only the rows that meet this condition.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+@at_option
+def export(path: str, at: str | None, file: str, columns: str | None, **options: Any) -> None:
+    """Write rows as a table. FILE ends in .parquet, .csv or .jsonl.
+
+    \b
+    Example:
+      lmdbvid export train.lmdb rows.parquet --columns row_id,key,seconds
+    """
+    from lmdbvid.commands.export import export
+
+    names = None if columns is None else [name.strip() for name in columns.split(",")]
+    report = export(pack_at(path, at), file, columns=names, **options)
+    say(with_notes(f"Wrote {report.rows:,} rows to {file}.", report.notes))
 
 
 @main.command()

@@ -32,6 +32,8 @@ class _Group(click.Group):
             raise click.ClickException(without_secrets(_printable_lines(error))) from None
 
 
+DEFAULT_ROWS = '[default: the split "default", or else the items]'
+
 at_option = click.option("--at", metavar="VERSION", help="Read this earlier version: its number, or a tag.")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from .root import at_option, main, pack_at, say
+from .root import DEFAULT_ROWS, at_option, main, pack_at, say
 
 Command = Callable[..., Any]
 
@@ -176,6 +176,23 @@ def annotate(path: str, annotations: str, **options: Any) -> None:
     from lmdbvid.commands.annotate import annotate
 
     say(annotate(path, annotations, **options))
+
+
+@main.command()
+@click.argument("path")
+@click.argument("name")
+@click.option("--from", "source", metavar="SPLIT", help=f"The rows to choose from.  {DEFAULT_ROWS}")
+@click.option("--where", metavar="SQL", required=True, help="A condition, in DuckDB's SQL.")
+def select(path: str, name: str, source: str | None, where: str) -> None:
+    """Make the split NAME of the rows that meet a condition. It is a view: they share their fields.
+
+    \b
+    Example:
+      lmdbvid select train.lmdb long --where "seconds > 2 AND key_fraction >= 0.1"
+    """
+    from lmdbvid.commands.curate import select
+
+    say(select(path, name, source=source, where=where))
 
 
 @main.command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,6 @@ from lmdbvid.edit.build import create
 from lmdbvid.edit.options import (
     PackOptions,
     changed_options,
-    content_options,
     recorded_options,
     settings_of,
     volume_bytes,
@@ -198,7 +198,7 @@ def pack(
         settings = settings_of(**content | listed.required_options())
         options = PackOptions(
             settings,
-            content_options(settings),
+            dataclasses.asdict(settings),
             _recorded_pairing(spec),
             workers or (1 if scheduler else cores()),
             progress,

@@ -18,6 +18,7 @@ from lmdbvid.errors import MediaError, PackError
 from lmdbvid.format import manifest
 from lmdbvid.format.columns import ArrayRef, check_column_file
 from lmdbvid.format.file import PackFile, check_catalogue, damaged
+from lmdbvid.format.schema import ITEMS_TABLE
 from lmdbvid.media.decode.decoder import frame_hash
 from lmdbvid.media.decode.plain import PlainDecoder, decode_frames
 from lmdbvid.media.decode.plan import plan_frames
@@ -123,14 +124,15 @@ class _Verifier:
                     return
             bad_chunks.add(chunk)
 
-        num_chunks, num_items, shown_before = file.header["chunks"], len(file.table("items")), self._bar.n
+        num_chunks, num_items = file.header["chunks"], len(file.table(ITEMS_TABLE))
+        shown_before = self._bar.n
         for done, _ in enumerate(ordered_map(check, range(num_chunks), self._workers), 1):
             if not self._decode:  # the bar counts items, so it moves by the chunks' share of them
                 self._bar.update(shown_before + done * num_items // num_chunks - self._bar.n)
         return bad_chunks
 
     def _check_items(self, file: PackFile, first_item: int, bad_chunks: set[int]) -> None:
-        items = file.table("items")
+        items = file.table(ITEMS_TABLE)
 
         def check(row: int) -> None:
             with self._noting(file, first_item + row):

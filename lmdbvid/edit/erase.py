@@ -26,7 +26,6 @@ from lmdbvid.format.columns import (
     Ref,
     VisitedPage,
     check_column_file,
-    column_file_name,
     file_checksum,
     visit_pages,
 )
@@ -60,7 +59,7 @@ def erased_files(pack: Pack, numbers: Positions) -> tuple[dict[str, Rewritten], 
         return rewritten, originals
     files, numbers = Files.of(pack.manifest, pack.column_files), np.unique(numbers)
     for file_id, ranges in _payload_ranges(pack, files, numbers):
-        name, source = manifests.added_name(file_id), pack.files.open(file_id)
+        name, source = manifests.original_name(file_id), pack.files.open(file_id)
         before = manifests.erased_checksums(pack.manifest, file_id)
         erased, checksums = _erased_chunks(PackFile(source, file_id), ranges, before)
         if checksums != before:
@@ -68,7 +67,7 @@ def erased_files(pack: Pack, numbers: Positions) -> tuple[dict[str, Rewritten], 
             check = functools.partial(check_data_file, file_id, checksums)
             originals[rewritten[name]["file"]] = Original(erased, check)
     for entry, unused in _ColumnErasure(pack, numbers).unused_ranges(files):
-        name, source = column_file_name(entry.id), pack.files.open(entry.id)
+        name, source = manifests.original_name(entry.id), pack.files.open(entry.id)
         check_column_file(entry, source)  # or the new checksum would vouch for damage
         erased = _WithZeros(source, unused)
         if (new := entry._replace(checksum=file_checksum(erased))) != entry:

@@ -66,11 +66,6 @@ def settings_of(
     )
 
 
-def content_options(settings: Settings) -> dict[str, Any]:
-    """The inverse of `settings_of`."""
-    return dataclasses.asdict(settings)
-
-
 def recorded_options(about: dict[str, Any]) -> dict[str, Any]:
     """Those in a file's header. A merged pack has only the ones that all shared."""
     options: dict[str, Any] = about["options"]

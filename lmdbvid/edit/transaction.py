@@ -20,7 +20,7 @@ from lmdbvid.format import manifest
 from lmdbvid.format.column_writer import ColumnWriter
 from lmdbvid.format.loading import load
 from lmdbvid.format.manifest import Manifest
-from lmdbvid.format.schema import DATA_FILE, MANIFEST_FILE, STAGING_FOLDER, seal
+from lmdbvid.format.schema import DATA_FILE, MANIFEST_FILE, STAGING_FOLDER
 from lmdbvid.io.causes import explaining_write_errors
 from lmdbvid.io.folder import PARTIAL_SUFFIX, WORK_FOLDER, Folder, Original, Progress
 from lmdbvid.io.local import rename_durably
@@ -175,7 +175,7 @@ class Transaction:
     def _keep_readable(self) -> None:
         """On a disk, further files beside a data.mdb without a manifest look like a half-copied pack."""
         if not self.folder.is_remote and self._tag is None and self.folder.has(DATA_FILE):
-            self.folder.write(MANIFEST_FILE, seal(b"manifest", load(self.folder)))
+            self.folder.write(MANIFEST_FILE, manifest.encode(load(self.folder)))
             self._tag = self.folder.tag(MANIFEST_FILE)
 
     def publish(self, publication: Publication) -> None:
@@ -190,7 +190,7 @@ class Transaction:
         # One is missing if the last writer was still deleting.
         is_whole = all(map(self.folder.reopened().has, (kept or set()) - present))
         self._orphans -= publication.drafts.keys()  # if no answer comes, they may be the pack's
-        switched = is_whole and self.folder.replace_if(MANIFEST_FILE, seal(b"manifest", contents), self._tag)
+        switched = is_whole and self.folder.replace_if(MANIFEST_FILE, manifest.encode(contents), self._tag)
         if not switched and not self._has_landed(contents):
             self._orphans |= publication.drafts.keys()
             raise ConflictError(

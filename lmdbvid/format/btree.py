@@ -111,11 +111,7 @@ class PageWalker:
     def _open(self) -> _Meta:
         first = self._read_meta(0)
         meta = max(first, self._read_meta(first.page_size), key=lambda meta: meta.transaction)
-        size, needed = self._source.size(), (meta.last_page + 1) * meta.page_size
-        if size < needed:
-            raise DamagedPackError(
-                f"{self.path} is truncated: it has {size:,} of {needed:,} bytes. Copy it again."
-            )
+        check_not_truncated(self.path, self._source.size(), (meta.last_page + 1) * meta.page_size)
         # Through a twin, so that no other thread reads before the check has passed.
         self._check(PageWalker(self._source, self._check, meta))
         self._meta = meta
@@ -159,6 +155,11 @@ class PageWalker:
 
     def _damaged(self, what: str) -> DamagedPackError:
         return DamagedPackError(f"{self.path} is damaged ({what}). Copy it again.")
+
+
+def check_not_truncated(path: str, size: int, needed: int) -> None:
+    if size < needed:
+        raise DamagedPackError(f"{path} is truncated: it has {size:,} of {needed:,} bytes. Copy it again.")
 
 
 def _last_node_up_to(key: bytes, page: bytes, count: int) -> _Node:

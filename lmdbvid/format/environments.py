@@ -17,6 +17,8 @@ from lmdbvid.io.causes import exceeded_limit, is_system_error
 from lmdbvid.io.folder import why_unreadable
 from lmdbvid.io.local import Descriptor
 
+from .btree import check_not_truncated
+
 MAX_OPEN = 32  # at two descriptors each
 
 # Held for every use of an environment: a view into a closed one would be a segfault.
@@ -50,10 +52,7 @@ class Environment:
     def _begin(self, size: int) -> lmdb.Transaction[memoryview]:
         # Touching a mapped page past the end of the file is a SIGBUS, so this comes before any lookup.
         needed = (self.handle.info()["last_pgno"] + 1) * self.handle.stat()["psize"]
-        if size < needed:
-            raise DamagedPackError(
-                f"{self.path} is truncated: it has {size:,} of {needed:,} bytes. Copy it again."
-            )
+        check_not_truncated(self.path, size, needed)
         return self.handle.begin(buffers=True)
 
     def usable(self) -> bool:

@@ -22,6 +22,7 @@ from .environments import LazyEnvironment
 from .paging import runs_of, search_sorted
 from .schema import (
     CHUNK_BYTES,
+    ITEMS_TABLE,
     KEYS_PER_PAGE,
     EntryKind,
     Header,
@@ -93,7 +94,7 @@ class Catalogue:
         return value
 
     def keys(self) -> Iterator[str]:
-        for first in range(0, self.header["tables"]["items"]["rows"], KEYS_PER_PAGE):
+        for first in range(0, self.header["tables"][ITEMS_TABLE]["rows"], KEYS_PER_PAGE):
             yield from self.value(EntryKind.KEYS, first // KEYS_PER_PAGE)
 
     def key_of(self, item: int) -> str:
@@ -110,7 +111,7 @@ class Catalogue:
 
     def keys_among(self, wanted: Collection[str]) -> list[str]:
         """Those of `wanted` that are items here. It looks each up, or reads all keys if that reads less."""
-        if len(wanted) < self.header["tables"]["items"]["rows"] / KEYS_PER_PAGE:
+        if len(wanted) < self.header["tables"][ITEMS_TABLE]["rows"] / KEYS_PER_PAGE:
             return [item_key for item_key in wanted if self.find(item_key) is not None]
         return [item_key for item_key in self.keys() if item_key in wanted]
 
@@ -278,17 +279,14 @@ class StoredTable:
 
     def __init__(self, file: PackFile, name: str) -> None:
         self.file, self.name = file, name
-        self._dtype: np.dtype[np.void] | None = None
 
     @property
     def info(self) -> TableInfo:
         return self.file.header["tables"][self.name]
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[np.void]:
-        if self._dtype is None:
-            self._dtype = _row_type(tuple(map(tuple, self.info["columns"])))
-        return self._dtype
+        return _row_type(tuple(map(tuple, self.info["columns"])))
 
     def __len__(self) -> int:
         return self.info["rows"]
@@ -345,7 +343,7 @@ class StoredBlob(Blob):
         self._held: object = None
 
     def record(self) -> Any:
-        if self.table.name == "items":  # other tables' records are small, and are read with their neighbours
+        if self.table.name == ITEMS_TABLE:  # other records are small, and are read with their neighbours
             start = 0 if self.size <= _SMALL_BLOB_BYTES else self._body_size
             self._held = self.table.file.payload.hold([(self._position + start, self.size - start)])
         return loads(self.read_one((self._body_size, self.size - self._body_size, self._checksum)))
@@ -378,7 +376,7 @@ class StoredBlob(Blob):
         data = file.payload.recover(self._position + offset, size, expected_checksum)
         if data is not None:
             return data
-        if self.table.name == "items":
+        if self.table.name == ITEMS_TABLE:
             raise damaged(file.path, f"the data of {file.catalogue.key_of(self.number)!r}")
         raise damaged(file.path, f"row {self.number} of {self.table.name!r}")
 

@@ -10,11 +10,23 @@ from lmdbvid.errors import DamagedPackError
 from lmdbvid.io.folder import Folder
 
 from .columns import COLUMN_FILES, ColumnFile, ColumnFiles, ColumnInfo, Ref, column_file_name
-from .schema import DATA_FILE, MANIFEST_FILE, VERSION, VERSIONS, Header, check_version, loads, unseal
+from .schema import (
+    DATA_FILE,
+    ITEMS_TABLE,
+    MANIFEST_FILE,
+    VERSION,
+    VERSIONS,
+    Header,
+    check_version,
+    loads,
+    seal,
+    unseal,
+)
 from .subset import SubsetInfo
 
 ADDED_FILES = "part-*.mdb"
 ITEMS = "items"  # the key of the items among a version's tables
+_SEAL_NAME = b"manifest"
 
 
 class Part(TypedDict):
@@ -106,7 +118,7 @@ def part_of(header: Header) -> Part:
     part = Part(
         file=added_name(header["id"]),
         id=header["id"],
-        items=header["tables"]["items"]["rows"],
+        items=header["tables"][ITEMS_TABLE]["rows"],
         videos=header["videos"],
         key_range=header["key_range"],
     )
@@ -146,12 +158,17 @@ def empty(identity: str) -> Manifest:
     )
 
 
+def encode(contents: Manifest) -> bytes:
+    """The bytes of the manifest's file."""
+    return seal(_SEAL_NAME, contents)
+
+
 def read_stored(folder: Folder) -> dict[str, Any] | None:
     """The manifest as it is on disk: without a `version` if format 1 wrote it."""
     data, path = folder.read(MANIFEST_FILE), folder.path_of(MANIFEST_FILE)
     if data is None:
         return None
-    stored: dict[str, Any] | None = unseal(b"manifest", data)
+    stored: dict[str, Any] | None = unseal(_SEAL_NAME, data)
     if stored is None:
         raise DamagedPackError(f"{path} is damaged: it is not as it was written. Copy the pack again.")
     check_version(path, stored["format"], stored["features"])
@@ -198,9 +215,14 @@ def added_name(identity: str) -> str:
     return ADDED_FILES.replace("*", identity)
 
 
+def original_name(identity: str | int) -> str:
+    """The name by which `rewritten` knows the file with this id. A column file's id is a number."""
+    return column_file_name(identity) if isinstance(identity, int) else added_name(identity)
+
+
 def current_name(contents: Manifest, identity: str | int) -> str:
-    """That of the file with this id. A column file's id is a number."""
-    name = column_file_name(identity) if isinstance(identity, int) else added_name(identity)
+    """The name that the file with this id has in the pack's folder."""
+    name = original_name(identity)
     if name in contents["rewritten"]:
         return contents["rewritten"][name]["file"]
     first = contents["parts"][:1]
@@ -214,7 +236,7 @@ def other_name(name: str, mark: str) -> str:
 
 
 def erased_checksums(contents: Manifest, identity: str | int) -> dict[int, int]:
-    name = column_file_name(identity) if isinstance(identity, int) else added_name(identity)
+    name = original_name(identity)
     return contents["rewritten"][name]["checksums"] if name in contents["rewritten"] else {}
 
 
@@ -244,9 +266,8 @@ class Files(NamedTuple):
         for version in versions:
             lmdb |= dict.fromkeys(table_files(version))
             for file_id, size, checksum in version["column_files"]:
-                columns.append(
-                    ColumnFile(file_id, size, erased_checksums(contents, file_id).get(0, checksum))
-                )
+                current = erased_checksums(contents, file_id).get(0, checksum)
+                columns.append(ColumnFile(file_id, size, current))
         return cls(list(lmdb), columns)
 
     @property

@@ -23,6 +23,7 @@ from .environments import close_environment
 from .file import chunk_pieces
 from .schema import (
     CHUNK_BYTES,
+    ITEMS_TABLE,
     KEYS_PER_PAGE,
     NOTE_ROW,
     PAGE_HEADER,
@@ -187,7 +188,7 @@ class Writer:
         number, page_rows, num_rows = len(self._tables), _ROW_PAGE_BYTES // dtype.itemsize, 0
         for page, data in enumerate(_in_pages(batches, page_rows * dtype.itemsize)):
             self._put(key(EntryKind.ROWS, number, page), data)
-            if name == "items":
+            if name == ITEMS_TABLE:
                 self._videos += int(np.count_nonzero(np.frombuffer(data, dtype)["fps"]))
             num_rows += len(data) // dtype.itemsize
         columns = [[column, dtype[column].str] for column in dtype.names]

@@ -12,19 +12,43 @@ import lmdb
 
 from lmdbvid.errors import InputError, MediaError
 from lmdbvid.format.schema import EntryKind, key
+from lmdbvid.io import paths
 from lmdbvid.media.decode.images import sniff
 from lmdbvid.text import from_bytes
 
 from . import old_lmdb_values
 from .frame_names import natural_key
 from .item import Item, Skipped
-from .source import Source, Unit
+from .source import ImportRequest, Source, Unit
 
+_LMDB_MAGIC = bytes.fromhex("dec0efbe")  # after the header of the first page
 _PYARROW = (
     "its values are in the format of pyarrow.serialize, which pyarrow 12 removed. In an environment with the "
     "pyarrow that wrote them, load each with pyarrow.deserialize and write its image bytes to a file; then "
     "run `lmdbvid pack` on that folder"
 )
+
+
+def _is_lmdb_file(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return _LMDB_MAGIC in file.read(32)
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened: {error.strerror}.") from None
+
+
+def open_old_lmdb(request: ImportRequest) -> Source | None:
+    if isinstance(request.path, paths.UrlPath):
+        if paths.is_file(paths.join(request.path, "data.mdb")):
+            raise InputError(f"{request.path} is an older LMDB, which is read only on a disk. Download it.")
+        return None
+    if _is_lmdb_file(request.path) or os.path.isfile(os.path.join(request.path, "data.mdb")):
+        if request.raw:
+            raise InputError("--raw does not apply to an older LMDB. Leave it out.")
+        return OldLMDB(request.path, frame_folders=request.frame_folders)
+    return None
 
 
 class _Frames(NamedTuple):
@@ -56,8 +80,8 @@ class OldLMDB(Source):
             if os.path.getsize(file) <= self._env.info()["last_pgno"] * self._env.stat()["psize"]:
                 raise InputError("it is truncated. Copy it again")
             self._txn = self._env.begin()
-            self.layout = self._recognise()
-            self.description = self.layout.description
+            self._layout = self._recognise()
+            self.description = self._layout.description
         except (InputError, MediaError, lmdb.Error) as error:
             self.close()
             raise InputError(f"{path} cannot be imported: {error}.") from None
@@ -68,11 +92,11 @@ class OldLMDB(Source):
     def __iter__(self) -> Iterator[Item | Skipped]:
         """Without `units`, which would parse each value once more, for its label."""
         with self._explaining_damage():
-            yield from map(self._read, self.layout.locators())
+            yield from map(self._read, self._layout.locators())
 
     def units(self) -> Iterator[Unit | Skipped]:
         with self._explaining_damage():
-            for locator in self.layout.locators():
+            for locator in self._layout.locators():
                 yield Unit.of(self._read(locator), locator)
 
     def load(self, unit: Unit) -> Item | Skipped:
@@ -94,7 +118,7 @@ class OldLMDB(Source):
         if value is None:
             return Skipped(item_key, "it is listed, but the LMDB has no such key")
         try:
-            content = self.layout.parse(name, value)
+            content = self._layout.parse(name, value)
         except MediaError as error:
             return Skipped(item_key, str(error))
         return Item(item_key, content.media, content.label, content.meta)

@@ -2,51 +2,34 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Callable
+from typing import NamedTuple
 
 from lmdbvid.errors import InputError
 from lmdbvid.io import paths
 
-from .layout import ImportRequest, Layout
 from .lerobot.source import open_lerobot
-from .old_lmdb import OldLMDB
+from .old_lmdb import open_old_lmdb
 from .packs.source import open_pack_source
 from .shards.files import is_pattern, names_remote_shards
 from .shards.parquet import open_parquet
 from .shards.webdataset import open_tars
-from .source import Source
+from .source import ImportRequest, Source
 from .unpacked.source import open_unpacked
 
-_LMDB_MAGIC = bytes.fromhex("dec0efbe")  # after the header of the first page
 
-
-def _is_lmdb_file(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb") as file:
-            return _LMDB_MAGIC in file.read(32)
-    except OSError as error:
-        raise InputError(f"{path} cannot be opened: {error.strerror}.") from None
-
-
-def _open_older_lmdb(request: ImportRequest) -> Source | None:
-    if isinstance(request.path, paths.UrlPath):
-        if paths.is_file(paths.join(request.path, "data.mdb")):
-            raise InputError(f"{request.path} is an older LMDB, which is read only on a disk. Download it.")
-        return None
-    if _is_lmdb_file(request.path) or os.path.isfile(os.path.join(request.path, "data.mdb")):
-        if request.raw:
-            raise InputError("--raw does not apply to an older LMDB. Leave it out.")
-        return OldLMDB(request.path, frame_folders=request.frame_folders)
-    return None
+class Layout(NamedTuple):
+    looks_for: str  # in words, for the error when no layout fits
+    # None if the path is not in this layout. An InputError if it is, but cannot be imported.
+    open: Callable[[ImportRequest], Source | None]
+    is_sharded: bool = False  # its path may be a pattern, or one of its files
 
 
 # The first that fits is taken, so a layout stands before those whose files it contains.
 LAYOUTS = [
     Layout("an lmdbvid pack", open_pack_source),
     Layout("a folder that `unpack` wrote (.annotations/)", open_unpacked),
-    Layout("an LMDB (data.mdb)", _open_older_lmdb),
+    Layout("an LMDB (data.mdb)", open_old_lmdb),
     Layout("LeRobot (meta/info.json)", open_lerobot),
     Layout("WebDataset (.tar, .tar.gz or .tgz files)", open_tars, is_sharded=True),
     Layout(

@@ -11,7 +11,7 @@ from lmdbvid.errors import InputError
 from lmdbvid.format.schema import dumps
 from lmdbvid.io import paths
 from lmdbvid.lists.fields import storable
-from lmdbvid.lists.formats import json_document
+from lmdbvid.lists.formats import json_text
 from lmdbvid.lists.text import TextFile
 from lmdbvid.scratch import DiskDict, DiskList, DiskSet, sorted_on_disk
 from lmdbvid.text import composed
@@ -88,6 +88,6 @@ def _read_text(path: str, encoding: str | None, notes: Counter[str]) -> str:
 
 
 def _json_fields(text: str) -> dict[str, Any]:
-    value = storable(json_document.parse(text), "it")
+    value = storable(json_text.parse(text), "it")
     dumps(value)  # raises for an escape that is no character, such as \ud800
     return value if isinstance(value, dict) else {"json": value}

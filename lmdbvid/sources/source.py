@@ -53,6 +53,16 @@ class OwnList(NamedTuple):
     split_of: Callable[[str], str | None]  # the split that a key's folder makes it
 
 
+class ImportRequest(NamedTuple):
+    """What `import` was asked for."""
+
+    path: str  # absolute, or a URL; a file, a folder or a pattern
+    frame_folders: bool = False
+    raw: Sequence[str] = ()  # names of streams
+    audio: bool = True
+    label_column: str | None = None
+
+
 class Source(ABC):
     """Items in a fixed order, and the tables that go with them.
 

@@ -19,11 +19,10 @@ from lmdbvid.packs.pack import Pack
 
 from .folder import FolderSource
 from .item import Item, Skipped
-from .layout import ImportRequest
 from .listed import ListedSource
-from .paired.folder import PairedFolder, Pairing
+from .paired import PairedFolder, Pairing
 from .recognise import open_published
-from .source import Items, Source
+from .source import ImportRequest, Items, Source
 
 
 class SourceSpec(NamedTuple):

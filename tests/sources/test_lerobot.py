@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from lmdbvid import InputError, LMDBVideoDataset, Store, finish, import_dataset, unpack
-from lmdbvid.sources.layout import ImportRequest
 from lmdbvid.sources.recognise import open_published
+from lmdbvid.sources.source import ImportRequest
 from tools.support.media import encode, image_bytes, plain_decode, plain_image, write
 
 LENGTHS = [7, 12, 5]

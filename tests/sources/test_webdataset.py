@@ -14,10 +14,10 @@ from PIL import Image
 from lmdbvid import InputError, PackError, Store, finish, import_dataset, pack
 from lmdbvid.edit import build as pack_items
 from lmdbvid.edit import draft
-from lmdbvid.sources.layout import ImportRequest
 from lmdbvid.sources.shards import tar, webdataset
 from lmdbvid.sources.shards.files import ShardFile, find_shards
 from lmdbvid.sources.shards.source import place_of
+from lmdbvid.sources.source import ImportRequest
 from tests.edit.test_shards import cluster  # noqa: F401
 from tools.support.commands import cli
 from tools.support.media import encode, image_bytes, plain_decode, plain_image, write

@@ -11,7 +11,7 @@ from lmdbvid.io.causes import is_callers, is_full_disk
 from lmdbvid.lists.row import ListOptions, ParsedList
 from lmdbvid.lists.text import TextFile
 
-from . import coco, delimited, headerless, json_document, json_lines, parquet, vggsound
+from . import coco, delimited, headerless, json_text, parquet, vggsound
 
 ReadList = Callable[[str, ListOptions], ParsedList]
 
@@ -28,13 +28,13 @@ def read_list(path: str, options: ListOptions) -> ParsedList:
 def _read_text(text: TextFile, options: ListOptions) -> ParsedList:
     if options.format:  # --format names a layout of a list without a header
         return headerless.read(text, options)
-    if json_lines.recognises(text):
-        return json_lines.read(text, options)
-    if json_document.recognises(text):
-        document = json_document.load(text)
+    if json_text.recognises(text):
+        if json_text.has_lines(text):
+            return json_text.read_lines(text, options)
+        document = json_text.load(text)
         if coco.recognises(document):
             return coco.read(document)
-        return json_document.read(document, options)
+        return json_text.read_document(document, options)
     if vggsound.recognises(text):
         return vggsound.read(text)
     header = delimited.find_header(text, options)

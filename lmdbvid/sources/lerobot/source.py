@@ -25,8 +25,7 @@ from lmdbvid.media.ingest.files import File, StreamSource
 from lmdbvid.packs.pack import Pack
 from lmdbvid.scratch import DiskDict
 from lmdbvid.sources.item import Item, Skipped, check_item
-from lmdbvid.sources.layout import ImportRequest
-from lmdbvid.sources.source import Source, Unit
+from lmdbvid.sources.source import ImportRequest, Source, Unit
 from lmdbvid.sources.tables import NewTable, split_of_items
 
 from .meta import Episode, Meta, VideoSpan, read_info

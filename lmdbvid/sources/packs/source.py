@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +13,9 @@ import xxhash
 from lmdbvid.errors import DamagedPackError, InputError, PackError
 from lmdbvid.format.column_writer import ColumnWriter
 from lmdbvid.format.columns import ArrayRef, ColumnArray
+from lmdbvid.format.file import StoredBlob
 from lmdbvid.format.manifest import ITEMS as ITEMS_KEY
-from lmdbvid.format.schema import (
-    DATA_FILE,
-    ITEM_ROW,
-    ITEMS_TABLE,
-    MANIFEST_FILE,
-    SPLIT_ROW,
-    dumps,
-)
+from lmdbvid.format.schema import DATA_FILE, ITEM_ROW, ITEMS_TABLE, MANIFEST_FILE, SPLIT_ROW, dumps
 from lmdbvid.io import paths
 from lmdbvid.io.locations import open_folder
 from lmdbvid.notes import Notes
@@ -28,14 +24,15 @@ from lmdbvid.packs.pack import Pack, Tombstone
 from lmdbvid.packs.table import LABELS, StoredRow
 from lmdbvid.scratch import DiskDict, DiskList, DiskSet
 from lmdbvid.sources.item import Skipped, StoredCopy
-from lmdbvid.sources.layout import ImportRequest
-from lmdbvid.sources.source import Source, Unit
+from lmdbvid.sources.source import ImportRequest, Source, Unit
 from lmdbvid.sources.tables import NewTable
 
-from .bulk_fetch import fetched_ahead
 from .inputs import ITEMS, InputPack, Relabelling
 from .labels import relabelled
 from .tables import TableJoiner
+
+_BATCH_BYTES = 32 << 20  # of the items that are fetched ahead
+_BATCH_ITEMS = 4096
 
 
 class _Original(NamedTuple):
@@ -76,7 +73,7 @@ class PackSource(Source):
         self._repeats = DiskList()
         for pack_number, one in enumerate(self._inputs):
             wanted = ((n, one.key_prefix + key) for n, key in one.pack.numbered_keys() if one.wants(key))
-            for number, key in fetched_ahead(one.pack, wanted) if self._checks_items else wanted:
+            for number, key in _fetched_ahead(one.pack, wanted) if self._checks_items else wanted:
                 original = _Original(pack_number, number)
                 try:
                     item = self._copy_of(original, key)
@@ -173,6 +170,47 @@ class PackSource(Source):
                         repr(one.key_prefix + key),
                     )
         return list(notes)
+
+
+def _fetched_ahead(pack: Pack, items: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """The same (number, key) pairs. At a URL, their items come in large requests, not in a few for each.
+
+    An item's bytes stay in memory until the next is asked for.
+    """
+    if not pack.folder.is_remote:
+        yield from items
+        return
+    remaining = iter(items)
+    while True:
+        batch, blobs = _next_batch(pack, remaining)
+        if not batch:
+            return
+        held = _hold(blobs)
+        yield from batch
+        del held
+
+
+def _next_batch(
+    pack: Pack, items: Iterator[tuple[int, str]]
+) -> tuple[list[tuple[int, str]], list[StoredBlob]]:
+    batch, blobs, num_bytes = [], [], 0
+    for number, key in itertools.islice(items, _BATCH_ITEMS):
+        batch.append((number, key))
+        with contextlib.suppress(DamagedPackError):  # reading the item will say so
+            if (blob := pack.item_rows.blob(number)).size <= _BATCH_BYTES:
+                blobs.append(blob)
+                num_bytes += blob.size
+        if num_bytes >= _BATCH_BYTES:
+            break
+    return batch, blobs
+
+
+def _hold(blobs: list[StoredBlob]) -> list[object]:
+    held = []
+    for file, in_file in itertools.groupby(blobs, lambda blob: blob.table.file):
+        with contextlib.suppress(DamagedPackError):
+            held.append(file.payload.hold(sorted((int(blob.row["position"]), blob.size) for blob in in_file)))
+    return held
 
 
 def _refuse_unknown_columns(pack: Pack) -> None:

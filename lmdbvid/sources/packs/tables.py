@@ -12,7 +12,7 @@ import xxhash
 
 from lmdbvid.errors import DamagedPackError
 from lmdbvid.format.column_writer import ColumnWriter
-from lmdbvid.format.columns import ArrayRef, CellKind
+from lmdbvid.format.columns import ArrayRef, CellKind, ColumnFiles
 from lmdbvid.format.manifest import ITEMS as ITEMS_KEY
 from lmdbvid.format.schema import MEDIA_KEY, NO_ITEM, dumps
 from lmdbvid.format.subset import Subset
@@ -26,13 +26,32 @@ from lmdbvid.scratch import DiskDict, DiskList, sorted_on_disk
 from lmdbvid.sources.item import Skipped
 from lmdbvid.sources.tables import NewSplit, NewTable, Row, items_as_rows, joined_columns, subset_of
 
-from .arrays import ArrayCopier
 from .inputs import ITEMS, InputPack, Relabelling, connected, merge_classes
 from .labels import LabelCopies, relabel_fields
 
 _LEFT_OUT = -1  # in place of a new number or position
 
 _Views = dict[str, Table]  # some splits of one pack that have the same rows behind them, by name
+
+
+class _ArrayCopier:
+    """Copies the arrays of rows one by one. A shared one is read once, and equal ones are written once."""
+
+    def __init__(self, columns: ColumnWriter) -> None:
+        self._columns = columns
+        # Each copy has several names: the digest of its content, and each place that it was found in.
+        self._copies: DiskDict[ArrayRef] = DiskDict()
+
+    def copy(self, source: ArrayRef, files: ColumnFiles) -> ArrayRef:
+        place = repr(source.description)  # a column file's id is its own, in any pack
+        if copy := self._copies.get(place):
+            return copy
+        array = source.open(files)
+        data = array.read_bytes().data
+        content = array.describe() + xxhash.xxh3_128_hexdigest(data)
+        copy = self._copies.get(content) or self._columns.add_array(array.dtype, array.shape, data)
+        self._copies[content] = self._copies[place] = copy
+        return copy
 
 
 class TableJoiner:
@@ -76,7 +95,7 @@ class TableJoiner:
 
         `refits` says that its items may have been thinned or shrunk.
         """
-        self._pack, self._arrays, self._refits = pack, ArrayCopier(columns), refits
+        self._pack, self._arrays, self._refits = pack, _ArrayCopier(columns), refits
         self._numbers = DiskDict((key, number) for number, key in pack.numbered_keys())
         fields = sorted_on_disk(self._item_fields(repeats))
         yield NewTable([], item_fields=((number, values) for number, _, values in fields))

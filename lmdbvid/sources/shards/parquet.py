@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lmdbvid.errors import InputError, MediaError
 from lmdbvid.lists.class_map import ClassMap
-from lmdbvid.sources.layout import ImportRequest
+from lmdbvid.sources.source import ImportRequest
 
 from .files import ShardFile, find_shards, is_pattern, root_of
 from .source import ShardedSource, ShardPlace, place_of

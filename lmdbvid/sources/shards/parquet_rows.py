@@ -16,7 +16,7 @@ from lmdbvid.io.parquet import batches, open_parquet
 from lmdbvid.media.ingest.files import File
 from lmdbvid.media.suffixes import MediumKind
 from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped
-from lmdbvid.sources.layout import ImportRequest
+from lmdbvid.sources.source import ImportRequest
 
 from .files import ShardFile, open_shard, root_of
 from .parquet_columns import Columns, Place, columns_of

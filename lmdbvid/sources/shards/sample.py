@@ -11,7 +11,7 @@ from lmdbvid.lists.fields import storable
 from lmdbvid.media.ingest.files import File
 from lmdbvid.media.suffixes import MediumKind
 from lmdbvid.sources.item import MAIN_STREAM, Item, Skipped, Stream, check_item
-from lmdbvid.sources.layout import ImportRequest
+from lmdbvid.sources.source import ImportRequest
 
 
 class Medium(NamedTuple):

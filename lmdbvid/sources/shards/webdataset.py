@@ -19,7 +19,7 @@ from lmdbvid.media.ingest.files import File
 from lmdbvid.media.suffixes import KIND_BY_SUFFIX, MediumKind
 from lmdbvid.scratch import DiskDict
 from lmdbvid.sources.item import MAIN_STREAM, MAX_META_BYTES, Item, Skipped
-from lmdbvid.sources.layout import ImportRequest
+from lmdbvid.sources.source import ImportRequest
 
 from .files import ShardFile, find_shards
 from .sample import Medium, Sample

@@ -21,8 +21,7 @@ from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
 from lmdbvid.scratch import DiskDict, DiskList, DiskSet
 from lmdbvid.sources.item import MAIN_STREAM, Item, KnownRate, KnownSize, Skipped, Stream, check_item
-from lmdbvid.sources.layout import ImportRequest
-from lmdbvid.sources.source import Source, Unit
+from lmdbvid.sources.source import ImportRequest, Source, Unit
 from lmdbvid.sources.tables import NewTable
 
 from . import names

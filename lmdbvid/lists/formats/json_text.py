@@ -1,4 +1,4 @@
-"""A file that is one JSON value: a list of records or of paths, or an object whose keys are paths."""
+"""JSON Lines, or one JSON value: a list of records or of paths, or an object whose keys are paths."""
 
 from __future__ import annotations
 
@@ -29,6 +29,30 @@ def recognises(text: TextFile) -> bool:
         return _BEGINNING.match(file.read(4096)) is not None
 
 
+def has_lines(text: TextFile) -> bool:
+    """Whether the first line is a whole object, and another follows. One line alone is a JSON document."""
+    lines = (line for line in text.lines() if line.strip())
+    try:
+        first = next(lines, "")
+        if not first.lstrip().startswith("{") or next(lines, None) is None:
+            return False
+        parse(first)
+    except ValueError:  # a line that is very long, or not whole
+        return False
+    return True
+
+
+def read_lines(text: TextFile, options: ListOptions) -> ParsedList:
+    return table.read(lambda: _records_in_lines(text), "JSON Lines", options)
+
+
+def _records_in_lines(text: TextFile) -> Iterator[Record]:
+    for line_number, line in enumerate(text.lines(), 1):
+        if line.strip():
+            where = f"line {line_number}"
+            yield Record(where, parse(line, where))
+
+
 def load(text: TextFile) -> Any:
     if paths.size_and_version(text.path)[0] > MAX_JSON_BYTES:
         raise InputError(f"it is over the limit of {MAX_JSON_BYTES:,} bytes for JSON. Save it as JSON Lines.")
@@ -45,7 +69,7 @@ def parse(source: str, where: str = "it") -> Any:
         raise InputError(f"{where} is not valid JSON: {error}.") from None
 
 
-def read(document: list[Any] | dict[str, Any], options: ListOptions) -> ParsedList:
+def read_document(document: list[Any] | dict[str, Any], options: ListOptions) -> ParsedList:
     if isinstance(document, list):
         return table.read(lambda: _records_in_order(document), "JSON", options)
     plain = [name for name, value in document.items() if not _holds_records(value)]

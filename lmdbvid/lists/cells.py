@@ -15,7 +15,7 @@ _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 
 
 def is_empty(cell: Any) -> bool:
-    """pandas writes a missing value as NaN."""
+    """NaN counts too, since pandas writes a missing value so."""
     return cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell))
 
 

@@ -67,8 +67,7 @@ class ClassMap:
             if joined.agrees_with(other):
                 new_names = list(other.names[len(joined) :])
             else:
-                new_names = list(
-                    {composed(name): name for name in other.names if name and name not in joined}.values()
-                )
+                new = {composed(name): name for name in other.names if name and name not in joined}
+                new_names = list(new.values())
             joined = ClassMap([*joined.names, *new_names]) if new_names else joined
         return joined

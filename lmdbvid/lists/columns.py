@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Collection, Hashable, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from .datasets import DATASET_COLUMNS, own_path_columns
 from .row import ListOptions
@@ -24,8 +24,9 @@ _FILE_COLUMNS = (
     *("video_path", "image_path", "audio_path", "frame_dir"),
 )
 PATH_COLUMNS = (
-    *(*_FILE_COLUMNS, "video", "image"),
-    *("youtube_id", "video_id", "video_name", "image_id", "audio", "videos", "images", "audios", "id"),
+    *_FILE_COLUMNS,
+    *("video", "image", "youtube_id", "video_id", "video_name", "image_id"),
+    *("audio", "videos", "images", "audios", "id"),
 )
 LABEL_COLUMNS = ("label", "labels", "class", "class_id", "category", "target")
 SPANS = (
@@ -52,15 +53,18 @@ def normal(name: Hashable) -> str:
     return _KNOWN_BY_LETTERS.get(snake_case.replace("_", ""), snake_case)
 
 
+def with_normal_names(cells: Mapping[Any, Any]) -> dict[str, Any]:
+    return {normal(column): cell for column, cell in cells.items()}
+
+
 def path_columns(names: Collection[str], options: ListOptions) -> list[str]:
     """Those of a record's columns, spelled by `normal`, that may hold its path, best first."""
     given = [name for name in map(normal, options.media_columns) if name in names]
     if options.path_column:
         return [name for name in names if name == normal(options.path_column)] + given
     if options.media_columns:
-        return [
-            name for name in (*_FILE_COLUMNS, *MEDIA_COLUMNS) if name in names and name not in given
-        ] + given
+        others = [name for name in (*_FILE_COLUMNS, *MEDIA_COLUMNS) if name in names and name not in given]
+        return others + given
     # An id only stands in where there is no path column at all: beside one, it numbers the rows.
     usual = [name for name in PATH_COLUMNS if name in names and name != "id"]
     if usual:
@@ -69,6 +73,6 @@ def path_columns(names: Collection[str], options: ListOptions) -> list[str]:
 
 
 def has_path_column(names: Iterable[Hashable], options: ListOptions) -> bool:
-    """Or, for an update, a `row_id`."""
+    """Whether any of the columns may hold a path. In an update, a `row_id` does as well."""
     spellings = [normal(name) for name in names]
     return bool(path_columns(spellings, options)) or (options.update and "row_id" in spellings)

@@ -203,8 +203,8 @@ def storable(value: Any, where: str, depth: int = 0) -> Any:
         return {str(key): storable(inner, where, depth + 1) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [storable(inner, where, depth + 1) for inner in value]
-    if isinstance(value, str | bytes | float | ArrayRef | None) or (
-        isinstance(value, int) and abs(value) < 1 << 63
-    ):
+    if isinstance(value, str | bytes | float | ArrayRef | None):
+        return value
+    if isinstance(value, int) and abs(value) < 1 << 63:
         return value
     return str(value)

@@ -89,9 +89,8 @@ def _dicts_of(source: Any) -> tuple[Origin, Iterable[Any]]:
         raise InputError(f"it is a {type(source).__name__}. Make it a DataFrame, with .{method}().")
     if hasattr(source, "__arrow_c_stream__"):
         return Origin.ARROW, _arrow_rows(source)
-    if isinstance(source, Mapping | bytes) or not (
-        isinstance(source, Iterable) or hasattr(source, "__getitem__")
-    ):
+    can_iterate = isinstance(source, Iterable) or hasattr(source, "__getitem__")
+    if isinstance(source, Mapping | bytes) or not can_iterate:
         raise InputError(
             f"it is a {type(source).__name__}. Pass a path, a DataFrame, an Arrow table, or dicts such "
             'as [{"path": "a.mp4", "score": 0.5}].'
@@ -146,14 +145,9 @@ class _Converter:
 
     def __init__(self, add_array: AddArray, options: ListOptions) -> None:
         self._add_array = add_array
+        label_column = normal(options.label_column or "label")
         # Taken from a batch, even these are tensors.
-        self._never_arrays = {
-            "row_id",
-            "label",
-            "labels",
-            normal(options.label_column or "label"),
-            *SPAN_COLUMNS,
-        }
+        self._never_arrays = {"row_id", "label", "labels", label_column, *SPAN_COLUMNS}
         self._checked_names: tuple[Any, ...] = ()
         self.counts: Counter[str] = Counter()
 
@@ -174,9 +168,8 @@ class _Converter:
             nested_arrays: list[Any] = []
             plain = _plain(cell, where, nested_arrays)
             if nested_arrays and not _is_array(cell):
-                self.counts[
-                    f"have arrays inside {name!r}, which become lists; a field's own stays an array"
-                ] += 1
+                note = f"have arrays inside {name!r}, which become lists; a field's own stays an array"
+                self.counts[note] += 1
             return plain
         if isinstance(cell, np.ndarray) and cell.dtype.kind in "OUS":  # as pandas holds a list of text
             return _plain(cell, where, [])

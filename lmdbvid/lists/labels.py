@@ -17,6 +17,10 @@ _ONE_NUMBER_OR_TWO = re.compile(r"[0-9]+,0")
 _ONTOLOGY_IDS = re.compile(r"/[a-z]/\w+(, ?/[a-z]/\w+)+")  # "/m/09x0r,/t/dd00088", as in AudioSet
 _ACTION = re.compile(r"(?P<name>[^\s;]+) (?P<start>[0-9]+(\.[0-9]+)?) (?P<end>[0-9]+(\.[0-9]+)?)")
 _CERTAIN_ACTION = re.compile(r";|[0-9]\.[0-9]+ [0-9]+\.[0-9]|^c[0-9]{3} ")  # "Boeing 737 800" is a class
+_ROW_FOR_EACH_ACTION = (
+    "have actions with times as their label, and give a row for each action; "
+    "--ignore-spans gives one row with all its classes"
+)
 
 
 def labels_in(
@@ -64,10 +68,7 @@ def split_actions(parsed: ParsedList, options: ListOptions) -> Iterator[ListedRo
             parsed.counts["have actions with times as their label; only the actions' classes are taken"] += 1
             yield row._replace(labels=list(dict.fromkeys(label for label, _ in actions)))
         else:
-            parsed.counts[
-                "have actions with times as their label, and give a row for each action; "
-                "--ignore-spans gives one row with all its classes"
-            ] += 1
+            parsed.counts[_ROW_FOR_EACH_ACTION] += 1
             for label, span in actions:
                 yield row._replace(labels=[label], span=span)
 

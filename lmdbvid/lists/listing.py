@@ -15,7 +15,7 @@ from .columns import PATH_COLUMNS, normal
 from .fields import FieldTypes, storable
 from .formats.choose import ReadList, errors_naming, read_list
 from .labels import joined_name_notes, split_actions
-from .media import ColumnSurvey
+from .media import ColumnSurvey, names_in
 from .row import ListedRow, ListOptions, Origin
 from .split_names import purpose_of
 
@@ -128,6 +128,15 @@ class Listing:
         """Those of its column `split`, if that holds names."""
         return list(self._split_values or ())
 
+    def names_in(self, row: ListedRow, column: str) -> str | list[str] | None:
+        """Those in a column that may hold media, from the same folder as the row's own."""
+        names = names_in(row.fields.get(column))
+        if not self.below or names is None:
+            return names
+        if isinstance(names, str):
+            return f"{self.below}/{names}"
+        return [f"{self.below}/{name}" for name in names]
+
     def numbering(
         self, known: Iterable[list[str]], *, always_follow: bool = False, replaced: Sequence[str] = ()
     ) -> tuple[ClassMap, list[str]]:
@@ -176,9 +185,8 @@ def _classes_of_pack(known: list[list[str]], replaced: Sequence[str]) -> tuple[C
     if all(longest.agrees_with(ClassMap(names)) for names in known):
         return longest, []
     if replaced:
-        return ClassMap(replaced), [
-            "It keeps the classes of the split that it replaces; --classes names others."
-        ]
+        note = "It keeps the classes of the split that it replaces; --classes names others."
+        return ClassMap(replaced), [note]
     return ClassMap(), ["The pack's splits number their classes differently. --classes names its labels."]
 
 

@@ -132,11 +132,10 @@ def _best_fitting(path: _Path, keys: Iterable[str], *, any_format: bool) -> list
     exact, same_case, any_case = [], [], []
     for key in keys:
         candidate = _Path.parse(key)
-        is_like = (
-            kind_of(path.suffix) == kind_of(candidate.suffix)
-            if any_format
-            else path.suffix.lower() == candidate.suffix.lower()
-        )
+        if any_format:
+            is_like = kind_of(path.suffix) == kind_of(candidate.suffix)
+        else:
+            is_like = path.suffix.lower() == candidate.suffix.lower()
         if path.suffix and not is_like:
             continue
         if not path.has_same_case(candidate):

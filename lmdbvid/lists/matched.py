@@ -78,19 +78,14 @@ class Matched:
 
     def _conventional_columns(self) -> list[str]:
         """Beside a path, "video" may also be the name of a recording, and "audio" a yes or a no."""
-        candidates = self.listing.columns.candidates
-        return [
-            column
-            for column, candidate in candidates.items()
-            if column in MEDIA_COLUMNS
-            and (
-                candidate.is_path
-                or candidate.with_suffix
-                or not candidate.names
-                or self._count_found(column)[0]
-            )
-            and (candidate.names or candidate.has_lists)
-        ]
+        columns = []
+        for column, candidate in self.listing.columns.candidates.items():
+            if column not in MEDIA_COLUMNS or not (candidate.names or candidate.has_lists):
+                continue
+            is_certain = candidate.is_path or candidate.with_suffix or not candidate.names
+            if is_certain or self._count_found(column)[0]:
+                columns.append(column)
+        return columns
 
     def _found_columns(self, known: Collection[str]) -> list[str]:
         columns = self._conventional_columns()
@@ -118,7 +113,7 @@ class Matched:
         candidate = self.listing.columns.candidates[column]
         may_miss = column in MEDIA_COLUMNS or candidate.with_suffix == candidate.names
         for row in self.listing.rows:
-            for name in as_list(self._names(row, column)):
+            for name in as_list(self.listing.names_in(row, column)):
                 key = self._matcher.look_up([name])
                 if key is None or not (may_miss or has_media_suffix(name) or key == name):
                     num_missed, example = num_missed + 1, example or name
@@ -139,14 +134,8 @@ class Matched:
     def _is_own(self, row: ListedRow, others: list[str]) -> bool:
         """Whether its id finds a file that none of the other columns has."""
         key = self._matcher.look_up(row.names)
-        names = (name for column in others for name in as_list(self._names(row, column)))
+        names = (name for column in others for name in as_list(self.listing.names_in(row, column)))
         return key is not None and all(key != self._matcher.look_up([name]) for name in names)
-
-    def _names(self, row: ListedRow, column: str) -> str | list[str] | None:
-        names, below = names_in(row.fields.get(column)), self.listing.below
-        if not below or names is None:
-            return names
-        return f"{below}/{names}" if isinstance(names, str) else [f"{below}/{name}" for name in names]
 
     def _find(self, row: ListedRow) -> Found:
         keys: dict[str, str | list[str]] = {}
@@ -156,7 +145,7 @@ class Matched:
                 return Found({}, row.names[-1])
             keys[row.column] = first
         for column in self._others if row.column in self._others or not keys else [row.column, *self._others]:
-            names = self._names(row, column) if column in self._others or row.has_list else None
+            names = self.listing.names_in(row, column) if column in self._others or row.has_list else None
             if names is None or (column in keys and not row.has_list):
                 continue
             found = []
@@ -176,11 +165,10 @@ class Matched:
 
 
 def _all_names(listing: Listing) -> Iterator[str]:
-    prefix = f"{listing.below}/" if listing.below else ""
     for row in listing.rows:
         yield from row.names
         for column in listing.columns.candidates:
-            yield from (prefix + name for name in as_list(names_in(row.fields.get(column))))
+            yield from as_list(listing.names_in(row, column))
 
 
 def whole_keys(listing: Listing, has_key: Callable[[str], bool]) -> set[str] | None:

@@ -74,7 +74,9 @@ class ColumnSurvey:
         except ValueError:
             self._rule_out(column, row)
             return
-        candidate = self.candidates.get(column) or self.candidates.setdefault(column, Candidate())
+        if column not in self.candidates:
+            self.candidates[column] = Candidate()
+        candidate = self.candidates[column]
         candidate.has_lists |= isinstance(names, list)
         candidate.has_single_names |= isinstance(names, str)
         candidate.is_path |= column == row.column and bool(row.names)

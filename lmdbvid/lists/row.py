@@ -74,12 +74,9 @@ class ParsedList:
     notes: list[str] = field(default_factory=list)
     decimal_comma: bool = False  # True if "3,1" is a number, as where commas do not separate the cells
     counts: Counter[str] = field(default_factory=Counter)  # rows, by what a note says of them
-
     origin: Origin = Origin.FILE
     is_own_table: bool = False  # True if it has the columns that `table()` and `export` give
-    spellings: dict[str, str] = field(
-        default_factory=dict
-    )  # in an update: each column's name as it was given
+    spellings: dict[str, str] = field(default_factory=dict)  # in an update: the columns' names as given
 
     def notes_on_rows(self) -> list[str]:
         """Complete once all rows are read."""

@@ -42,18 +42,14 @@ def fit(row: ListedRow, item: StoredBlob) -> FittedRow:
     if whole.num_frames == 0:
         return _fit_to_sound(whole, span)
     if span and item.row["fps"]:
-        reader = TrackReader(_first_track(item), item)
+        reader = TrackReader(first_track(item), item)
         if row.floors_end:
             span = _with_floored_end(span, reader, whole.seconds)
         frames = _frames_in(span, reader, whole.seconds)
         seconds = reader.start_seconds(frames.stop) - reader.start_seconds(frames.start)
         fps = whole.fps if len(frames) == whole.num_frames else reader.fps_of(frames)
         return FittedRow(row.fields, frames.start, len(frames), fps, seconds)
-    if (
-        has_boxes(row.fields)
-        and not item.row["fps"]
-        and (source_size := _first_track(item).get("source_size"))
-    ):
+    if has_boxes(row.fields) and not whole.fps and (source_size := first_track(item).get("source_size")):
         return whole._replace(fields=with_scaled_boxes(row.fields, source_size, item))
     return whole
 
@@ -79,7 +75,7 @@ def _span_misfit(row: ListedRow, item: StoredBlob) -> str | None:
         length, slack = seconds, (1 / fps if num_frames else _SOUND_SLACK_SECONDS)  # lists round their times
     elif not num_frames:
         return None
-    elif source_fps := _first_track(item).get("source_fps"):
+    elif source_fps := first_track(item).get("source_fps"):
         length, slack = seconds * source_fps, source_fps / fps
     else:
         length, slack = num_frames, 0
@@ -95,7 +91,7 @@ def _size_misfit(row: ListedRow, item: StoredBlob) -> str | None:
     """COCO's boxes are of the image as its annotator saw it, which may have been without its EXIF turn."""
     if "annotated_size" not in row.fields or "annotations" not in row.fields or not item.row["num_frames"]:
         return None
-    track = _first_track(item)
+    track = first_track(item)
     shown_size = track.get("source_size") or [int(item.row["height"]), int(item.row["width"])]
     annotated_size = row.fields["annotated_size"]
     if all(annotated_size) and annotated_size != shown_size:
@@ -113,13 +109,13 @@ def _size_misfit(row: ListedRow, item: StoredBlob) -> str | None:
     return None
 
 
-def _first_track(item: StoredBlob) -> Track:
+def first_track(item: StoredBlob) -> Track:
     track: Track = next(iter(item.record()["streams"].values()))
     return track
 
 
 def _is_of_frame_files(item: StoredBlob) -> bool:
-    return bool(item.row["num_frames"]) and _first_track(item)["container"] == "folder"
+    return bool(item.row["num_frames"]) and first_track(item)["container"] == "folder"
 
 
 def _span_of(row: ListedRow, item: StoredBlob) -> Span | None:
@@ -157,7 +153,7 @@ def _fit_to_sound(whole: FittedRow, span: Span | None) -> FittedRow:
 
 
 def has_boxes(fields: dict[str, Any]) -> bool:
-    """COCO's."""
+    """Whether a row has COCO's boxes and annotations."""
     return isinstance(fields.get("boxes"), list) and bool(fields.get("annotations"))
 
 

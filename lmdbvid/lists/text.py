@@ -62,6 +62,6 @@ def _encoding_of_file(path: str) -> str:
     found = chardet.detect(
         start, max_bytes=DETECTED_BYTES, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
     )
-    return (
-        "utf-8" if found["encoding"] in ("ascii", None) else str(found["encoding"])
-    )  # None if it is no text
+    if found["encoding"] in ("ascii", None):  # None if it is no text
+        return "utf-8"
+    return str(found["encoding"])

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import ast
 import functools
-import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from lmdbvid.errors import InputError
 
 from .cells import is_empty, to_time
-from .columns import SPAN_COLUMNS, SPANS, normal
+from .columns import SPAN_COLUMNS, SPANS, normal, with_normal_names
 from .row import Span
 
 Fields = dict[str, Any]
 
-_PAIR_COLUMNS = (
-    "timestamp",
-    "timestamps",
-    "segment",
-    "segments",
-    "span",
-    "spans",
-)  # of [start, end] in seconds
+# These hold [start, end] in seconds, or a list of such pairs.
+_PAIR_COLUMNS = ("timestamp", "timestamps", "segment", "segments", "span", "spans")
 _LIKE_A_CAPTION = re.compile(r"(.*_)?(caption|sentence|text|description|label|narration|prompt)s?")
+# Columns with names like the following give no span. They only keep a row from getting its whole file.
 _WORD = (
     "(?:timestamp|time|t|second|sec|s|ms|msec|millis|us|pts|frame|idx|index|offset|"
     "clip|segment|seg|event|action|video|moment|span|shot|scene|gt)s?"
@@ -62,17 +56,12 @@ class Times:
             return [record | spans[0] if holder in self._holders else record]
         lists = {name: _parsed(record[name]) for name in self._lists_beside(holder) if name in record}
         shared = {name: cell for name, cell in record.items() if name != holder}
-        for name, cell in shared.items():
-            is_parallel = holder in spans[0]  # and not a list of records, which have their own
-            if (
-                is_parallel
-                and name not in lists
-                and _LIKE_A_CAPTION.fullmatch(name)
-                and isinstance(_parsed(cell), list)
-            ):
-                raise InputError(
-                    f"{where}: some records have unequally many of {holder!r} and {name!r}. {_WAYS_OUT}"
-                )
+        if _is_parallel(holder, spans):
+            for name, cell in shared.items():
+                if name not in lists and _LIKE_A_CAPTION.fullmatch(name) and isinstance(_parsed(cell), list):
+                    raise InputError(
+                        f"{where}: some records have unequally many of {holder!r} and {name!r}. {_WAYS_OUT}"
+                    )
         return [
             shared | {name: values[number] for name, values in lists.items()} | span
             for number, span in enumerate(spans)
@@ -95,21 +84,21 @@ class Times:
         fits: dict[str, bool] = {}
         for record in self._records():
             spans = _several_spans(record).get(holder)
-            for name, cell in record.items() if spans and holder in spans[0] else ():
+            if not spans or not _is_parallel(holder, spans):
+                continue
+            for name, cell in record.items():
                 value = _parsed(cell)
-                fits[name] = (
-                    fits.get(name, True) and isinstance(value, list) and len(value) == len(spans or ())
-                )
+                fits[name] = fits.get(name, True) and isinstance(value, list) and len(value) == len(spans)
         return [name for name, does_fit in fits.items() if does_fit and name != holder]
 
     @functools.cached_property
     def _columns(self) -> set[str]:
-        records = (
-            part
-            for record in self._records()
-            for part in [record, *itertools.chain(*_several_spans(record).values())]
-        )
-        return {name for record in records for name in record}
+        columns: set[str] = set()
+        for record in self._records():
+            columns.update(record)
+            for spans in _several_spans(record).values():
+                columns.update(*spans)
+        return columns
 
     def spans(self, record: Fields, where: str, clip_seconds: float, *, may_refuse: bool) -> list[Span]:
         """The same span in each way that the record gives it, the best first."""
@@ -135,9 +124,15 @@ class Times:
 
     def _unused_times(self, record: Fields) -> str | None:
         """The column, in a record that gives no span."""
-        filled = (name for name in record.keys() & _PAIR_COLUMNS if not is_empty(record[name]))
-        broken = next((name for name in filled if name in self._holders), None)
-        return broken or _column_with_times(record, _MAX_DEPTH)
+        for name in _PAIR_COLUMNS:
+            if not is_empty(record.get(name)) and name in self._holders:
+                return name
+        return _column_with_times(record, _MAX_DEPTH)
+
+
+def _is_parallel(holder: str, spans: list[Fields]) -> bool:
+    """Whether the spans' other values are in lists beside them. In a list of records, each has its own."""
+    return holder in spans[0]
 
 
 def _has_own_times(record: Fields) -> bool:
@@ -161,7 +156,7 @@ def _spans_in(name: str, cell: Any, record: Fields, depth: int) -> list[Fields]:
             starts, ends = _parsed(cell), _parsed(record[end_column])
             if isinstance(starts, list) and isinstance(ends, list) and len(starts) == len(ends):
                 return [{name: start, end_column: end} for start, end in zip(starts, ends, strict=True)]
-    value = _parsed(cell) if name in _PAIR_COLUMNS or str(cell[:2]) == "[{" else cell
+    value = _parsed(cell) if name in _PAIR_COLUMNS or _spells_records(cell) else cell
     if not isinstance(value, list):
         return []
     pairs = [value] if _is_pair(value) else value
@@ -170,11 +165,16 @@ def _spans_in(name: str, cell: Any, record: Fields, depth: int) -> list[Fields]:
             {name: pair, "start": to_time(pair[0], name, ""), "end": to_time(pair[1], name, "")}
             for pair in pairs
         ]
+    return _spans_of_entries(value, depth) if depth else []
+
+
+def _spans_of_entries(entries: list[Any], depth: int) -> list[Fields]:
+    """Empty unless each is a record with one span."""
     spans = []
-    for entry in value if depth else ():
+    for entry in entries:
         if not isinstance(entry, Mapping):
             return []
-        inner = {normal(column): inner_cell for column, inner_cell in entry.items()}
+        inner = with_normal_names(entry)
         nested = list(_several_spans(inner, depth - 1).values())
         if not (_has_own_times(inner) or (len(nested) == 1 and len(nested[0]) == 1)):
             return []
@@ -185,31 +185,37 @@ def _spans_in(name: str, cell: Any, record: Fields, depth: int) -> list[Fields]:
 def _column_with_times(value: Any, depth: int) -> str | None:
     """The name of the first that seems to say where something starts, at any depth."""
     if isinstance(value, list) and depth:
-        return next(
-            filter(
-                None, (_column_with_times(entry, depth - 1) for entry in value if isinstance(entry, Mapping))
-            ),
-            None,
-        )
-    for name, cell in value.items() if isinstance(value, Mapping) else ():
-        may_be_start, may_be_pairs = _meanings_of(name)
-        if may_be_start or may_be_pairs:
-            parsed = _parsed(cell)
-            first = parsed[0] if isinstance(parsed, list) and parsed else parsed
-            if (may_be_start and _is_time(first)) or (
-                may_be_pairs and (_is_pair(first, any) or (name not in _PAIR_COLUMNS and _is_pair(parsed)))
-            ):
-                return str(name)
-        if name == "offset" and "duration" in value and _is_time(cell):
-            return "offset"
-        is_nested = isinstance(cell, list | dict) or (isinstance(cell, str) and cell.startswith("[{"))
+        found = (_column_with_times(entry, depth - 1) for entry in value if isinstance(entry, Mapping))
+        return next(filter(None, found), None)
+    if not isinstance(value, Mapping):
+        return None
+    for name, cell in value.items():
+        if _looks_like_times(name, cell) or (name == "offset" and "duration" in value and _is_time(cell)):
+            return str(name)
+        is_nested = isinstance(cell, list | dict) or _spells_records(cell)
         if is_nested and depth and (inner := _column_with_times(_parsed(cell), depth - 1)):
             return f"{name}.{inner}"
     return None
 
 
+def _looks_like_times(name: Any, cell: Any) -> bool:
+    may_be_start, may_be_pairs = _meanings_of(name)
+    if not may_be_start and not may_be_pairs:
+        return False
+    value = _parsed(cell)
+    first = value[0] if isinstance(value, list) and value else value
+    if may_be_start and _is_time(first):
+        return True
+    if not may_be_pairs:
+        return False
+    if _has_two(first) and any(map(_is_time, first)):  # the other may be broken
+        return True
+    return name not in _PAIR_COLUMNS and _is_pair(value)
+
+
 @functools.lru_cache(4096)
 def _meanings_of(name: Any) -> tuple[bool, bool]:
+    """Whether a column of this name may hold starts, and whether it may hold pairs of times."""
     letters = re.sub(r"[^a-z0-9]", "", normal(name))[:60]
     return bool(_LIKE_A_START.fullmatch(letters)), bool(_LIKE_PAIRS.fullmatch(normal(name)))
 
@@ -223,6 +229,10 @@ def _parsed(cell: Any) -> Any:
             return cell
         return list(value) if isinstance(value, list | tuple) else cell
     return cell
+
+
+def _spells_records(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.startswith("[{")
 
 
 def _is_empty_list(cell: Any) -> bool:
@@ -239,5 +249,9 @@ def _is_time(cell: Any) -> bool:
     return True
 
 
-def _is_pair(value: Any, how_many: Callable[[Iterable[bool]], bool] = all) -> bool:
-    return isinstance(value, list | tuple) and len(value) == 2 and how_many(map(_is_time, value))
+def _has_two(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2
+
+
+def _is_pair(value: Any) -> bool:
+    return _has_two(value) and all(map(_is_time, value))

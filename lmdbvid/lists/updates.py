@@ -42,12 +42,12 @@ class Updates:
     def batches(self) -> Iterator[list[ListedRow]]:
         for batch in self._rows.batches(_BATCH_ROWS):
             yield [
-                ListedRow(
-                    where, names, [], self._typed(fields) if self.is_text else fields, None, column, row_id
-                )
+                ListedRow(where, names, [], self._typed(fields), None, column, row_id)
                 for where, names, fields, column, row_id in batch
             ]
 
     def _typed(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if not self.is_text:
+            return fields
         labels = {LABELS: fields.pop(LABELS)} if LABELS in fields else {}
         return self._types.convert(fields) | labels

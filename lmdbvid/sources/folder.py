@@ -27,8 +27,7 @@ from .item import MAIN_STREAM, Item, Skipped, Stream, check_item
 from .sidecars import Sidecars, is_sidecar, read_fields
 from .source import OwnList, Source, Unit
 from .tables import NewTable, split_of_items
-
-UNPACKED_LISTS = ".annotations"  # hidden, so that packing the folder again does not take it for a class
+from .unpacked.names import ANNOTATIONS
 
 _SYSTEM_NAMES = {
     "thumbs.db",
@@ -102,15 +101,14 @@ class FolderSource(Source):
         check_encoding(encoding or "utf-8")
         self.location = self._root = paths.absolute(root)
         self._frame_folders, self._takes_sidecars, self._encoding = frame_folders, sidecars, encoding
-        self._excluded, self._known_classes = (
-            {paths.identity(folder) for folder in exclude},
-            set(known_classes),
-        )
+        self._excluded = {paths.identity(folder) for folder in exclude}
+        self._known_classes = set(known_classes)
         self._like_frames: str | None = None  # the first folder that seems to want `frame_folders`
         self._like_shard: str | None = None  # the first file that seems to want `import`
 
     def units(self) -> Iterator[Unit | Skipped]:
-        return map(unit_of, self.walk())
+        for found in self.walk():
+            yield found if isinstance(found, Skipped) else Unit(found.item.key, found.item.label, found)
 
     def load(self, unit: Unit) -> Item | Skipped:
         item, sidecars, notes = unit.locator
@@ -139,17 +137,8 @@ class FolderSource(Source):
                 yield found
             elif isinstance(found, _Media):
                 self._watch_for_shards(found.key)
-                if isinstance(found.paths, str):
-                    sidecars = (
-                        stack[-1].sidecars.of(os.path.splitext(found.key)[0])
-                        if may_be_media(found.key)
-                        else []
-                    )
-                else:  # they lie beside its folder
-                    sidecars = stack[-2].sidecars.of(found.key) if len(stack) > 1 else []
-                yield Found(
-                    Item(found.key, found.paths, self._class_of(found.key)), list(map(self.path_of, sidecars))
-                )
+                sidecars = [self.path_of(key) for key in _sidecars_of(found, stack)]
+                yield Found(Item(found.key, found.paths, self._class_of(found.key)), sidecars)
             else:
                 identity = paths.identity(self.path_of(found.key))
                 if any(identity == above.identity for above in stack):
@@ -278,18 +267,16 @@ class FolderSource(Source):
                 f"{self._like_shard!r} looks like part of a WebDataset, Parquet or LeRobot dataset. "
                 "`lmdbvid import` reads those."
             )
-        if paths.is_folder(self.path_of(UNPACKED_LISTS)):
+        if paths.is_folder(self.path_of(ANNOTATIONS)):
             notes.append(
                 "`unpack` wrote this folder. `lmdbvid import` also restores labels, streams and splits."
             )
         return notes
 
     def _watch_for_shards(self, key: str) -> None:
-        if (
-            not self._like_shard
-            and key.lower().endswith(SHARD_SUFFIXES)
-            and not key.endswith(_METADATA_FILES)
-        ):
+        if self._like_shard or key.endswith(_METADATA_FILES):
+            return
+        if key.lower().endswith(SHARD_SUFFIXES):
             self._like_shard = key
 
     def _is_video(self, folder: str) -> bool:
@@ -359,8 +346,10 @@ class FolderSource(Source):
         return not (entry.is_folder and paths.identity(paths.join(folder, entry.name)) in self._excluded)
 
 
-def unit_of(found: Found | Skipped) -> Unit | Skipped:
-    return found if isinstance(found, Skipped) else Unit(found.item.key, found.item.label, found)
+def _sidecars_of(media: _Media, stack: list[_OpenFolder]) -> list[str]:
+    if isinstance(media.paths, list):  # those of frames lie beside their folder
+        return stack[-2].sidecars.of(media.key) if len(stack) > 1 else []
+    return stack[-1].sidecars.of(os.path.splitext(media.key)[0]) if may_be_media(media.key) else []
 
 
 def may_be_media(key: str) -> bool:

@@ -61,9 +61,9 @@ def numbers_of(names: Sequence[str]) -> list[int] | None:
     by_name = [_DIGITS.findall(os.path.splitext(os.path.basename(name))[0]) for name in names]
     if len(set(map(len, by_name))) != 1 or not by_name[0]:
         return None
-    counting = [place for place in zip(*by_name, strict=True) if len(set(place)) > 1] or [
-        tuple(one[-1] for one in by_name)
-    ]
+    counting = [place for place in zip(*by_name, strict=True) if len(set(place)) > 1]
+    if not counting:  # as with a single name
+        counting = [tuple(one[-1] for one in by_name)]
     return [int(digits[-18:]) for digits in counting[0]] if len(counting) == 1 else None
 
 
@@ -72,11 +72,9 @@ def places_between_gaps(names: Sequence[str]) -> tuple[int, ...] | None:
     numbers = numbers_of(names) or []
     steps = [after - before for before, after in itertools.pairwise(numbers)]
     step = min(steps, default=0)
-    if (
-        step <= 0
-        or any(other % step for other in steps)
-        or not len(steps) / 2 <= steps.count(step) < len(steps)
-    ):
+    if step <= 0 or any(other % step for other in steps):
+        return None
+    if not len(steps) / 2 <= steps.count(step) < len(steps):
         return None
     return tuple((number - numbers[0]) // step for number in numbers)
 

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from lmdbvid.scratch import DiskDict, DiskList, DiskSet
 
 from .item import Item, Skipped
 from .source import Loaded, Source, Unit
-from .tables import NewSplit, NewTable, Row
+from .tables import NewSplit, NewTable, Row, numbered_media
 
 _UNASSIGNED = "unassigned"  # the split of the rows whose column `split` is empty
 _ITEMS_PER_LOOKUP = 16  # going through this many keys takes about as long as finding one
@@ -56,10 +57,14 @@ class SplitList(NamedTuple):
             return values
         return [DEFAULT_SPLIT]
 
+    def known_columns(self, pack: Pack) -> list[str]:
+        """The media columns of the first of its splits that the pack has already."""
+        names = [name for name in self.split_names(pack.split_names) if name in pack.split_names]
+        return list(pack.table(names[0]).media_columns) if names else []
+
     def match(self, pack: Pack, *, is_added: bool = False) -> Matched:
         """With the pack's keys. A few rows that `is_added` to a split need not go through all of them."""
-        names = [name for name in self.split_names(pack.split_names) if name in pack.split_names]
-        known = pack.table(names[0]).media_columns if is_added and names else ()
+        known = self.known_columns(pack) if is_added else []
         if is_added and len(self.listing.rows) * _ITEMS_PER_LOOKUP < len(pack):
             keys = whole_keys(self.listing, lambda key: pack.find(key) is not None)
             if keys is not None:
@@ -75,7 +80,7 @@ class SplitList(NamedTuple):
         """
         names, notes = self.split_names(pack.split_names), Notes()
         by_column = names != [self.name or DEFAULT_SPLIT]
-        rows: dict[str, DiskList[Row]] = {name: DiskList() for name in names}
+        rows = defaultdict(DiskList[Row], {name: DiskList[Row]() for name in names})
         placer, without_file = _Placer(pack, len(self.listing.rows)), DiskList[Skipped]()
         may_misfit = self.listing.has_spans or "annotated_size" in self.listing.fields
         for listed, found in matched:
@@ -99,7 +104,7 @@ class SplitList(NamedTuple):
             if staged:
                 staged.check_kept(row.fields.values())
             if by_column:
-                rows.setdefault(listed.fields.get(SPLIT_COLUMN) or _UNASSIGNED, DiskList()).append(row)
+                rows[listed.fields.get(SPLIT_COLUMN) or _UNASSIGNED].append(row)
             else:
                 rows[names[0]].append(row)
         if not any(rows.values()):
@@ -141,11 +146,7 @@ class _Placer:
         if found.missing is not None:
             raise NoFitError("no file in the pack has this name")
         numbers = {key: self._number(key) for key in found.all()}
-        media: Media = {
-            column: [numbers[key] for key in keys] if isinstance(keys, list) else numbers[keys]
-            for column, keys in found.keys.items()
-        }
-        return next(iter(numbers.values()), NO_ITEM), media
+        return next(iter(numbers.values()), NO_ITEM), numbered_media(found.keys, numbers.__getitem__)
 
     def _number(self, key: str) -> int:
         number = self._number_of(key)
@@ -212,11 +213,8 @@ class ListedSource(Source):
         keys = (unit.key for unit in self.inner.units())
         if self.before is None:
             return Matched(one.listing, keys)
-        names = [name for name in one.split_names(self.before.split_names) if name in self.before.split_names]
-        known = self.before.table(names[0]).media_columns if names else ()
-        return Matched(
-            one.listing, filter(DiskSet().add, itertools.chain(keys, self.before.keys_ever())), known
-        )
+        each_once = filter(DiskSet().add, itertools.chain(keys, self.before.keys_ever()))
+        return Matched(one.listing, each_once, one.known_columns(self.before))
 
     @functools.cached_property
     def _labels(self) -> DiskDict[list[int]]:
@@ -254,9 +252,9 @@ class ListedSource(Source):
 
     def load(self, unit: Unit) -> Loaded:
         item = self.inner.load(unit)
-        return (
-            dataclasses.replace(item, label=unit.label) if self._matched and isinstance(item, Item) else item
-        )
+        if self._matched and isinstance(item, Item):
+            return dataclasses.replace(item, label=unit.label)
+        return item
 
     def count(self) -> int | None:
         return sum(1 for _ in self.units()) if self._matched else self.inner.count()
@@ -269,11 +267,8 @@ class ListedSource(Source):
         return [name for one in self.lists for name in one.split_names(existing)]
 
     def split_names(self) -> list[str]:
-        return list(
-            dict.fromkeys(
-                [*self._listed_names(), *(self.inner.split_names() if self._has_own_splits else [])]
-            )
-        )
+        own = self.inner.split_names() if self._has_own_splits else []
+        return list(dict.fromkeys([*self._listed_names(), *own]))
 
     @property
     def _has_own_splits(self) -> bool:
@@ -285,8 +280,11 @@ class ListedSource(Source):
             return self.before is None or self.before.find(key) is None
 
         for number, one in enumerate(self.lists):
-            matched = self._matched[number] if self._matched else one.match(pack)
-            self.doubts += [] if self._matched else matched.doubts
+            if self._matched:
+                matched = self._matched[number]
+            else:
+                matched = one.match(pack)
+                self.doubts += matched.doubts
             yield from one.tables(matched, pack, is_news, self.staged)
         listed = self._listed_names()
         for table in self.inner.tables(pack, columns) if self._has_own_splits else ():
@@ -312,20 +310,16 @@ class ListedSource(Source):
 
     def where(self) -> str:
         """Where items were looked for, such as "in /data/videos"."""
-        where = (
-            f"in {self.location}"
-            if self.location
-            else "among the chosen items"
-            if self.is_copy
-            else "among the items"
-        )
+        if self.location:
+            where = f"in {self.location}"
+        else:
+            where = "among the chosen items" if self.is_copy else "among the items"
         if not self.lists:
             return where
         listing = self.lists[0].listing
         names = next(iter(listing.rows)).names
-        return f"{where} that {listing.path} names. It was read as {listing.kind}" + (
-            f", and begins with {names[-1]!r}" if names else ""
-        )
+        beginning = f", and begins with {names[-1]!r}" if names else ""
+        return f"{where} that {listing.path} names. It was read as {listing.kind}{beginning}"
 
     def close(self) -> None:
         self.inner.close()

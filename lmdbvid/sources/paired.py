@@ -59,11 +59,9 @@ class PairedFolder(FolderSource):
     """Keys, classes and order are those of the main folder. What finds no partner is skipped."""
 
     def __init__(self, root: str, pairing: Pairing, *, exclude: Sequence[str], **options: Any) -> None:
+        self._pairing = pairing
         # Any of the folders may lie inside another.
-        self._pairing, self._exclude = (
-            pairing,
-            [*exclude, *map(paths.named, [root, *pairing.streams.values()])],
-        )
+        self._exclude = [*exclude, *map(paths.named, [root, *pairing.streams.values()])]
         super().__init__(root, exclude=self._exclude, **options)
         for name, folder in pairing.streams.items():
             if paths.identity(paths.named(folder)) == paths.identity(self._root):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,13 +14,17 @@ from lmdbvid.format.schema import NO_ITEM
 from lmdbvid.format.subset import BATCH_ROWS, Subset
 from lmdbvid.lists.columns import MEDIA_COLUMNS
 from lmdbvid.lists.row import ListedRow, Span
-from lmdbvid.lists.spans import fit, has_boxes, with_scaled_boxes
+from lmdbvid.lists.spans import first_track, fit, has_boxes, with_scaled_boxes
 from lmdbvid.media.track import TrackReader
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.table import LABELS, Media, StoredRow, labels_of
 from lmdbvid.scratch import DiskList
 
 from .item import Skipped
+
+T = TypeVar("T")
+
+_SIZES = ["num_frames", "height", "width", "fps", "seconds"]
 
 
 class Row(NamedTuple):
@@ -42,17 +46,9 @@ class Row(NamedTuple):
     def of(cls, stored: StoredRow, fields: dict[str, Any]) -> Row:
         """A row of a pack, with these fields. An item becomes a row for the whole of it."""
         num_frames, height, width, fps, seconds = stored.columns[_SIZES].item()
-        place = (
-            stored.item_number,
-            stored.label,
-            stored.first_frame,
-            num_frames,
-            height,
-            width,
-            fps,
-            seconds,
-        )
-        return cls(*place, fields, None if stored.is_item else stored.media(), stored.row_id)
+        place = (stored.item_number, stored.label, stored.first_frame)
+        media = None if stored.is_item else stored.media()
+        return cls(*place, num_frames, height, width, fps, seconds, fields, media, stored.row_id)
 
     @classmethod
     def fitted(cls, listed: ListedRow, item: int, pack: Pack, media: Media | None = None) -> Row:
@@ -74,12 +70,9 @@ class Row(NamedTuple):
 
     def renumbered(self, number_of: Callable[[int], int]) -> Row:
         """With other numbers for its items."""
-        media: Media = {}
-        for column, cell in (self.media or {}).items():
-            if cell is not None:
-                media[column] = list(map(number_of, cell)) if isinstance(cell, list) else number_of(cell)
         item = NO_ITEM if self.item == NO_ITEM else number_of(self.item)
-        return self._replace(item=item, media=None if self.media is None else media)
+        media = None if self.media is None else numbered_media(self.media, number_of)
+        return self._replace(item=item, media=media)
 
     def refitted(self, old: StoredBlob, new: StoredBlob) -> Row:
         """For its item after that was thinned, shrunk or packed from another file. Raises a NoFitError."""
@@ -91,18 +84,14 @@ class Row(NamedTuple):
             if "span" in self.fields and not num_frames:
                 row = row._replace(fields=self.fields | {"span": [0, seconds]})
         elif old_frames and (num_frames, seconds) != (old_frames, old_seconds):
-            reader = TrackReader(next(iter(old.record()["streams"].values())), old)
+            reader = TrackReader(first_track(old), old)
             start, end = map(reader.start_seconds, (self.first, self.first + self.num_frames))
-            _, first, num_frames, fps, seconds = fit(
-                ListedRow("", [], [], {}, Span(start, end, "seconds")), new
-            )
+            listed = ListedRow("", [], [], {}, Span(start, end, "seconds"))
+            _, first, num_frames, fps, seconds = fit(listed, new)
             row = row._replace(first=first, num_frames=num_frames, fps=fps, seconds=seconds)
         if old_size != [height, width] and not fps and has_boxes(row.fields):
             row = row._replace(fields=with_scaled_boxes(row.fields, old_size, new))
         return row
-
-
-_SIZES = ["num_frames", "height", "width", "fps", "seconds"]
 
 
 @dataclasses.dataclass
@@ -128,6 +117,15 @@ class NewTable:
     family: str | None = None  # as in a TableState
     # For the items: the fields that their `meta` could not take, by rising number.
     item_fields: Iterable[tuple[int, dict[str, Any]]] = ()
+
+
+def numbered_media(cells: Mapping[str, T | list[T] | None], number_of: Callable[[T], int]) -> Media:
+    """A row's media by column, from their keys or their earlier numbers."""
+    media: Media = {}
+    for column, cell in cells.items():
+        if cell is not None:
+            media[column] = list(map(number_of, cell)) if isinstance(cell, list) else number_of(cell)
+    return media
 
 
 def split_of_items(pack: Pack, name: str, recognised: str, has_key: Callable[[str], bool]) -> NewTable:

@@ -1,4 +1,4 @@
-"""Lists without a header: a path, then numbers or a class name. layouts.py says what the numbers mean."""
+"""Lists without a header: a path, then numbers or a class name. LAYOUTS says what the numbers mean."""
 
 from __future__ import annotations
 
@@ -16,23 +16,39 @@ from lmdbvid.lists.text import TextFile
 
 from .delimited import MAX_TITLE_LINES, split_lines
 
+LAYOUTS = {
+    "labels": "path label [label ...]",
+    "dali": "path label [start [end]], in seconds",
+    "dali-frames": "path label [start [end]], in frames",
+    "frames": "folder count label [label ...]",
+    "frames-offset": "folder offset count label [label ...]",
+    "frames-range": "folder first last label [label ...], counted from 1",
+}
+
+_MAX_DALI_VALUES = 3  # label, start and end
 _SAMPLE_LINES = 200
 _QUOTED_PATH = re.compile(r"""(["'])(?P<path>.+?)\1(\s|$)""")
 _PATH_THEN_NUMBER = re.compile(r"\.\w+ -?[0-9]")
+
+
+class _Line(NamedTuple):
+    where: str  # such as "line 7"
+    path: str
+    values: list[str]  # the cells after the path
 
 
 def read(text: TextFile, options: ListOptions) -> ParsedList:
     if options.format:
         checks.choice("--format", options.format, LAYOUTS)
     delimiter = _find_delimiter(text)
-    layout = options.format or recognise_layout(_data_lines(text, delimiter))
+    layout = options.format or _recognise_layout(_data_lines(text, delimiter))
     parsed = ParsedList(
         f"a list of {LAYOUTS[layout]}",
         [],
         frame_folders=layout.startswith("frames"),
         decimal_comma=delimiter != ",",
     )
-    parsed.rows = (to_row(line, layout, parsed, options) for line in _data_lines(text, delimiter))
+    parsed.rows = (_to_row(line, layout, parsed, options) for line in _data_lines(text, delimiter))
     return parsed
 
 
@@ -58,7 +74,7 @@ def _is_split_well(cells: list[str]) -> bool:
     return not cells[-1] or is_number(cells[-1])
 
 
-def _data_lines(text: TextFile, delimiter: str | None) -> Iterator[Line]:
+def _data_lines(text: TextFile, delimiter: str | None) -> Iterator[_Line]:
     """Titles, and a header in unknown words, come before the first line that looks like most."""
     lines = _lines_without_comments(text, delimiter)
     head = list(itertools.islice(lines, MAX_TITLE_LINES))
@@ -70,26 +86,26 @@ def _data_lines(text: TextFile, delimiter: str | None) -> Iterator[Line]:
     return itertools.chain(head, lines)
 
 
-def _names_media(line: Line) -> bool:
+def _names_media(line: _Line) -> bool:
     return has_media_suffix(line.path)
 
 
-def _has_number(line: Line) -> bool:
+def _has_number(line: _Line) -> bool:
     return bool(line.values) and is_number(line.values[0])
 
 
-def _is_prose(line: Line) -> bool:
+def _is_prose(line: _Line) -> bool:
     has_words = bool(line.values) and not _has_number(line)
     return "/" not in line.path and (" " in line.path or has_words)
 
 
-def _lines_without_comments(text: TextFile, delimiter: str | None) -> Iterator[Line]:
+def _lines_without_comments(text: TextFile, delimiter: str | None) -> Iterator[_Line]:
     rows = split_lines(text.lines(), delimiter) if delimiter else _split_lines_at_spaces(text)
     for line_number, cells in rows:
         path, *values = [cell for cell in cells if cell]
         is_comment = path.startswith(("#", "sep=")) and not has_media_suffix(path)  # Excel writes "sep=;"
         if not is_comment:
-            yield Line(f"line {line_number}", path, values)
+            yield _Line(f"line {line_number}", path, values)
 
 
 def _split_lines_at_spaces(text: TextFile) -> Iterator[tuple[int, list[str]]]:
@@ -123,24 +139,7 @@ def _count_path_words(words: list[str]) -> int:
     return count
 
 
-LAYOUTS = {
-    "labels": "path label [label ...]",
-    "dali": "path label [start [end]], in seconds",
-    "dali-frames": "path label [start [end]], in frames",
-    "frames": "folder count label [label ...]",
-    "frames-offset": "folder offset count label [label ...]",
-    "frames-range": "folder first last label [label ...], counted from 1",
-}
-_MAX_DALI_VALUES = 3  # label, start and end
-
-
-class Line(NamedTuple):
-    where: str  # such as "line 7"
-    path: str
-    values: list[str]  # the cells after the path
-
-
-def recognise_layout(lines: Iterable[Line]) -> str:
+def _recognise_layout(lines: Iterable[_Line]) -> str:
     """The only layout that fits every line. Where several do, the user has to say which."""
     example = None  # the first line with several values
     most_values = 0
@@ -178,7 +177,7 @@ def recognise_layout(lines: Iterable[Line]) -> str:
     raise InputError(f"{example.where}, {text!r:.100}, can be read in several ways. Say which:{choices}")
 
 
-def to_row(line: Line, layout: str, parsed: ParsedList, options: ListOptions) -> ListedRow:
+def _to_row(line: _Line, layout: str, parsed: ParsedList, options: ListOptions) -> ListedRow:
     if layout == "labels":
         span, labels = None, line.values
     elif layout in ("dali", "dali-frames"):
@@ -196,16 +195,15 @@ def to_row(line: Line, layout: str, parsed: ParsedList, options: ListOptions) ->
     row = ListedRow(line.where, [line.path], [], {}, span, floors_end=layout == "dali")
     for cell in labels:
         is_one_number = (parsed.decimal_comma or options.decimal_comma) and is_number(cell)
-        parts = (
-            [cell]
-            if is_one_number and not options.label_separator
-            else split_labels(cell, "label", parsed, options)
-        )
+        if is_one_number and not options.label_separator:
+            parts = [cell]
+        else:
+            parts = split_labels(cell, "label", parsed, options)
         row.labels.extend(to_label(part, line.where) for part in parts)
     return row
 
 
-def _dali_span(line: Line, layout: str) -> Span | None:
+def _dali_span(line: _Line, layout: str) -> Span | None:
     cells = line.values[1:]
     if not cells:
         return None
@@ -218,7 +216,7 @@ def _dali_span(line: Line, layout: str) -> Span | None:
     return Span(numbers[0], numbers[1], unit)
 
 
-def _leading_frame_numbers(line: Line, layout: str, count: int) -> list[float]:
+def _leading_frame_numbers(line: _Line, layout: str, count: int) -> list[float]:
     numbers = _numbers_in(line.values[:count])
     if len(numbers) < count or not _are_whole(numbers):
         raise _wrong_form(line, layout)
@@ -234,5 +232,5 @@ def _are_whole(numbers: list[float]) -> bool:
     return all(number == int(number) for number in numbers)
 
 
-def _wrong_form(line: Line, layout: str) -> InputError:
+def _wrong_form(line: _Line, layout: str) -> InputError:
     return InputError(f"{line.where} is not of the form: {LAYOUTS[layout]}. Check --format.")

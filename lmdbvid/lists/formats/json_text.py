@@ -105,9 +105,7 @@ def _records_by_path(document: dict[str, Any]) -> Iterator[Record]:
                 yield Record(where, {"path": path, **entry})
             elif has_several_rows and isinstance(entry, str):
                 yield Record(where, {"path": path, "text": entry})
-            elif (
-                has_several_rows and isinstance(entry, list) and len(entry) == 2
-            ):  # in some unit, or two labels
-                yield Record(where, {"path": path, "times": entry})
+            elif has_several_rows and isinstance(entry, list) and len(entry) == 2:
+                yield Record(where, {"path": path, "times": entry})  # in some unit, or two labels
             else:
                 yield Record(where, {"path": path, "label": entry})

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from lmdbvid.errors import InputError
 from lmdbvid.format.columns import ArrayRef
 from lmdbvid.lists.cells import is_empty
-from lmdbvid.lists.columns import LABEL_COLUMNS, MEDIA_COLUMNS, normal, path_columns
+from lmdbvid.lists.columns import LABEL_COLUMNS, MEDIA_COLUMNS, normal, path_columns, with_normal_names
 from lmdbvid.lists.datasets import OWN_TABLE, as_meant, datasets_of
 from lmdbvid.lists.labels import label_cell, labels_in
 from lmdbvid.lists.media import as_list, names_in
@@ -52,8 +52,8 @@ def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Itera
         yield from update_rows.to_rows(records(), parsed, options)
         return
     any_row_has_path = functools.cache(lambda: any(_has_path(cells, options) for _, cells in records()))
-    times = Times(lambda: (fields for _, fields in _with_normal_names(records())))
-    for where, fields in _with_normal_names(records()):
+    times = Times(lambda: (fields for _, fields in _fields_of(records())))
+    for where, fields in _fields_of(records()):
         columns = path_columns([name for name in fields if not isinstance(fields[name], ArrayRef)], options)
         if options.path_column and not columns:
             raise InputError(
@@ -72,11 +72,11 @@ def to_rows(records: Records, parsed: ParsedList, options: ListOptions) -> Itera
                 yield part
 
 
-def _with_normal_names(records: Iterator[Record]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _fields_of(records: Iterator[Record]) -> Iterator[tuple[str, dict[str, Any]]]:
     for where, cells in records:
         if not isinstance(cells, Mapping):
             raise InputError(f"{where} is {cells!r:.40}, and should be an object with a path.")
-        yield where, {normal(column): cell for column, cell in cells.items()}
+        yield where, with_normal_names(cells)
 
 
 def _with_spans(
@@ -114,7 +114,7 @@ def _has_path(cells: Any, options: ListOptions) -> bool:
     """Whether a record names its file by more than an id."""
     if not isinstance(cells, Mapping):
         return False
-    fields = {normal(column): cell for column, cell in cells.items()}
+    fields = with_normal_names(cells)
     return any(column != "id" for column in _filled(fields, path_columns(fields, options)))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lmdbvid.errors import InputError
 from lmdbvid.lists.cells import is_empty, to_number
-from lmdbvid.lists.columns import normal, path_columns
+from lmdbvid.lists.columns import normal, path_columns, with_normal_names
 from lmdbvid.lists.labels import label_cell, labels_in
 from lmdbvid.lists.row import ListedRow, ListOptions, ParsedList
 
@@ -21,7 +21,7 @@ def to_rows(
     for where, cells in records:
         if not isinstance(cells, Mapping):
             raise InputError(f"{where} is {cells!r:.40}, and should be an object with a row_id or a path.")
-        fields = {normal(column): cell for column, cell in cells.items()}
+        fields = with_normal_names(cells)
         if tuple(cells) != spelled:
             spelled = tuple(cells)
             parsed.spellings.update((normal(column), str(column)) for column in cells)
@@ -75,9 +75,9 @@ def _take_labels(
     own = {name: fields.pop(name) for name in ("label", LABELS) if name in fields}
     if options.label_column:
         column = normal(options.label_column)
-        own = (
-            {} if column == "none" else {column: label_cell(own if column in own else fields, column, where)}
-        )
+        if column == "none":
+            return None
+        own = {column: label_cell(own if column in own else fields, column, where)}
     labels = {
         name: [label for label in labels_in(cell, name, where, parsed, options) if label != -1]
         for name, cell in own.items()

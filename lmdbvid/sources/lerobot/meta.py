@@ -93,15 +93,8 @@ class Meta:
         for folder in filter(lambda folder: paths.can_be_listed(self.path_of(folder)), ("", "meta/")):
             for name in sorted(folder + entry.name for entry in paths.entries(self.path_of(folder))):
                 if name.endswith((".parquet", ".jsonl")) and not _OWN_FILES.fullmatch(name):
-                    table = tables[os.path.splitext(os.path.basename(name))[0]] = DiskDict[
-                        list[dict[str, Any]]
-                    ]()
                     with self._reading(os.path.relpath(name, "meta")):
-                        records = read_records(self.path_of(name))
-                        for number, rows in itertools.groupby(
-                            records, lambda row: str(row.get("episode_index"))
-                        ):
-                            table[number] = [*(table.get(number) or []), *rows]
+                        tables[os.path.splitext(os.path.basename(name))[0]] = _by_episode(self.path_of(name))
         return tables
 
     @functools.cached_property
@@ -191,6 +184,13 @@ def read_info(folder: str) -> dict[str, Any] | None:
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read ({error}). Fetch it again.") from None
     return info if isinstance(info, dict) and "codebase_version" in info else None
+
+
+def _by_episode(path: str) -> DiskDict[list[dict[str, Any]]]:
+    table: DiskDict[list[dict[str, Any]]] = DiskDict()
+    for number, rows in itertools.groupby(read_records(path), lambda row: str(row.get("episode_index"))):
+        table[number] = [*(table.get(number) or []), *rows]
+    return table
 
 
 def _fields(row: dict[str, Any]) -> dict[str, Any]:

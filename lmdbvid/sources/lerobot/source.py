@@ -72,12 +72,12 @@ class LeRobot(Source):
         return sum(1 for _ in self._meta.episodes())
 
     def load(self, unit: Unit) -> Item | Skipped:
-        locator: Episode = unit.locator
+        episode: Episode = unit.locator
         self._notes.clear()
         try:
-            item = check_item(self._item(locator, self._rows(locator)))
+            item = check_item(self._item(episode, self._rows(episode)))
         except InputError as error:
-            return Skipped(_key(locator.number), str(error))
+            return Skipped(_key(episode.number), str(error))
         return dataclasses.replace(item, notes=dict(self._notes))
 
     def split_names(self) -> list[str]:
@@ -127,11 +127,8 @@ class LeRobot(Source):
         """LeRobot reads its tables as one, so an episode may be listed under the wrong file."""
         path = episode.data_path
         with self._reading(path):
-            rows = (
-                self._open(path).episode(episode.number)
-                if self._meta.shares_files
-                else self._open(path).whole()
-            )
+            file = self._open(path)
+            rows = file.episode(episode.number) if self._meta.shares_files else file.whole()
         if not len(rows) and self._meta.shares_files and episode.number in self._paths_of_episodes:
             with self._reading(path := self._paths_of_episodes[episode.number]):
                 rows = self._open(path).episode(episode.number)

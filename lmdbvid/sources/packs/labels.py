@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from lmdbvid.lists.columns import LABEL_COLUMNS
-
 from .inputs import Relabelling
 
 # In a list of another kind, a field called "categories" may mean anything.
@@ -38,7 +36,7 @@ class LabelCopies:
         if not seen_labels:
             equal = set()
         may_be_chance = len(seen_labels) in (1, num_labels)
-        self.certain = sorted(name for name in equal if not may_be_chance or _names_a_class(name))
+        self.certain = sorted(name for name in equal if not may_be_chance or _NAMES_A_CLASS.search(name))
         self.doubtful = sorted(equal.difference(self.certain))
 
     def notes(self, where: str) -> list[str]:
@@ -50,10 +48,6 @@ class LabelCopies:
                 for name in self.doubtful
             ),
         ]
-
-
-def _names_a_class(field: str) -> bool:
-    return field in LABEL_COLUMNS or bool(_NAMES_A_CLASS.search(field))
 
 
 def _as_labels(value: Any) -> list[Any]:

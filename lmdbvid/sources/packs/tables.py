@@ -60,13 +60,8 @@ class TableJoiner:
     def __init__(self, inputs: list[InputPack], split_names: list[str], *, skip_damaged: bool) -> None:
         self._inputs, self._skip_damaged = inputs, skip_damaged
         self.notes = Notes()
-        pairs: list[tuple[str | None, str | None]] = []
-        for one in inputs:
-            first_view: dict[str, str] = {}
-            for name in split_names:
-                if (table := one.table(name)) is not None:
-                    pairs.append((first_view.setdefault(table.key, name), name))
-        self._groups = [[name for name in group if name] for group in connected(split_names, pairs)]
+        shared = (list(views) for one in inputs for views in self._views(one, split_names))
+        self._groups = connected(split_names, ((names[0], name) for names in shared for name in names))
         together: list[list[str | None]] = [
             [ITEMS, *names] if self._are_items(names) else [*names] for names in self._groups
         ]

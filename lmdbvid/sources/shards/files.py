@@ -96,9 +96,8 @@ def _paths(path: str) -> Iterator[str]:
         return
     root = root_of(path)  # whose own name may have brackets
     for name in _expand_braces(os.path.relpath(path, root)):
-        for found in (
-            _matches(root, name.split("/")) if _PATTERN_SIGN.search(name) else [paths.join(root, name)]
-        ):
+        matches = _matches(root, name.split("/")) if _PATTERN_SIGN.search(name) else [paths.join(root, name)]
+        for found in matches:
             is_folder = not names_remote_shards(found) and paths.is_folder(found)
             yield from paths.files_below(found) if is_folder else [found]
 

@@ -70,7 +70,8 @@ class ShardPlace(NamedTuple):
 
 
 def place_of(name: str) -> ShardPlace:
-    """Examples:
+    """The config and the split that a shard's name gives.
+
     "en/extra-00000-of-00002" is the split "extra" of "en/*", and "en/val/0001" the "validation" of that.
     "data/fr_train" is the split "train" of "data/fr_*", and "data/0001" has no split.
     """

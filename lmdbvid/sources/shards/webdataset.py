@@ -37,17 +37,14 @@ _TEXT_SUFFIXES = ("txt", "text", "transcript", "json", "cls")
 _KEPT_AS_BYTES = "members of unknown kinds, pickles and large arrays were kept unread, as fields of bytes"
 _NOT_A_LABEL = "`cls` is not a class number, so it became a field, and not the label"
 _KEY_REPEATS = "the shard has this key more than once, so ~2, ~3 and so on were added"
-_NO_MEDIA = "it has no image, video or sound"
 
 
 def open_tars(request: ImportRequest) -> ShardedSource | None:
     shards = find_shards(request.path, SUFFIXES)
     if not shards:
         return None
-    described = {f"{shard.name}.parquet" for shard in shards}  # img2dataset's log of each tar
-    others = [
-        file for file in find_shards(request.path, (".parquet",)) if f"{file.name}.parquet" not in described
-    ]
+    with_tar = {shard.name for shard in shards}  # img2dataset logs each tar in Parquet of the same name
+    others = [file for file in find_shards(request.path, (".parquet",)) if file.name not in with_tar]
     notes = []
     if others:
         notes.append(
@@ -98,17 +95,14 @@ class _Group:
         self.parts[field] = part
 
     def _read(self, part: _Part, member: Member, tar: Tar) -> _Part:
-        kind, is_zipped, is_text = (
-            _KINDS.get(part.suffix),
-            part.field.endswith(".gz"),
-            part.suffix in _TEXT_SUFFIXES,
-        )
+        kind = _KINDS.get(part.suffix)
+        is_zipped = part.field.endswith(".gz")
         may_stay = tar.can_stay_in_place(member) and not is_zipped
         if kind is not None and may_stay:
             return part._replace(content=tar.range_of(member), kind=kind)
         file: Any = gzip.GzipFile(fileobj=tar.open(member)) if is_zipped else tar.open(member)
         data = bytearray(file.read(SNIFF_BYTES))
-        if kind is None and not is_text and sniff(data):
+        if kind is None and part.suffix not in _TEXT_SUFFIXES and sniff(data):
             kind = MediumKind.IMAGE
             if may_stay:
                 return part._replace(content=tar.range_of(member), kind=kind)
@@ -119,24 +113,23 @@ class _Group:
             is_too_large = len(data) > limit
         if kind is not None:
             self._room_for_media -= len(data)
-        elif not is_too_large:
-            self._room_for_fields -= len(data)
-        if is_too_large and kind is not None:
-            self.fault = f"it is over the limit of {MAX_HELD_BYTES:,} bytes for gzipped media; gunzip it"
+            if is_too_large:
+                self.fault = f"it is over the limit of {MAX_HELD_BYTES:,} bytes for gzipped media; gunzip it"
         elif is_too_large:
             self.fault = (
                 f"{member.name} is over the limit of {MAX_FIELD_BYTES:,} bytes for a field. Take it out of "
                 "the tar; `annotate` adds large arrays"
             )
-        elif self._room_for_fields < 0:
-            self.fault = f"its fields are over the limit of {MAX_META_BYTES:,} bytes"
+        else:
+            self._room_for_fields -= len(data)
+            if self._room_for_fields < 0:
+                self.fault = f"its fields are over the limit of {MAX_META_BYTES:,} bytes"
         return part if is_too_large else part._replace(content=bytes(data), kind=kind)
 
 
 def read_tar(shard: ShardFile, *, request: ImportRequest) -> Iterator[Item | Skipped]:
-    seen: DiskDict[tuple[int, list[str]]] = (
-        DiskDict()
-    )  # by key: its last number, and its first sample's fields
+    # By key: its last number, and its first sample's fields.
+    seen: DiskDict[tuple[int, list[str]]] = DiskDict()
     last_key = None
     try:
         for group in _groups(shard):
@@ -217,7 +210,7 @@ def _fill(sample: Sample, group: _Group) -> None:
             except (ValueError, RecursionError) as error:
                 raise MediaError(f"its {part.field} cannot be read: {error}") from None
     if not media:
-        raise MediaError(_NO_MEDIA)
+        raise MediaError("it has no image, video or sound")
     sample.media = _named(media)
     _set_fields(sample, values)
 

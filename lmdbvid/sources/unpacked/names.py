@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 
 from lmdbvid.format.blob import checksum
-from lmdbvid.sources.folder import UNPACKED_LISTS
 
-ANNOTATIONS = UNPACKED_LISTS
+ANNOTATIONS = ".annotations"  # hidden, so that packing the folder again does not take it for a class
 OUTLINE_FILE = f"{ANNOTATIONS}/pack.json"
 ITEMS_FILE = f"{ANNOTATIONS}/items.msgpack"
 LABELS = "labels"  # the name of the list of the items' own

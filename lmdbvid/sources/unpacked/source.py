@@ -104,9 +104,9 @@ class UnpackedFolder(Source):
     def _array(self, entry: ItemEntry, name: str) -> Any:
         is_ragged = name in entry.ragged
         path = self._root / names.array_path(entry.key, name, is_ragged=is_ragged)
-        return (
-            np.split(load_npz(path, "rows"), load_npz(path, "starts")[1:-1]) if is_ragged else load_npy(path)
-        )
+        if is_ragged:
+            return np.split(load_npz(path, "rows"), load_npz(path, "starts")[1:-1])
+        return load_npy(path)
 
     def _stream(self, entry: ItemEntry, stream: StreamEntry) -> Any:
         path = self._root / names.stream_path(entry.key, stream.name, len(entry.streams))
@@ -144,9 +144,8 @@ class UnpackedFolder(Source):
 
     def notes(self) -> list[str]:
         notes = list(self._notes)
-        if num_cropped := sum(
-            entry.was_cropped and not any(stream.crop for stream in entry.streams) for entry in self._entries
-        ):
+        cropped = (entry for entry in self._entries if entry.was_cropped)
+        if num_cropped := sum(not any(stream.crop for stream in entry.streams) for entry in cropped):
             notes.append(
                 f"{num_cropped:,} items were cropped, and now have their margins. Unpack them again."
             )
@@ -200,7 +199,6 @@ def _read_labels(root: Path) -> DiskDict[int]:
 
 
 def open_unpacked(request: ImportRequest) -> UnpackedFolder | None:
-    is_unpacked = (
-        not isinstance(request.path, paths.UrlPath) and Path(request.path, names.OUTLINE_FILE).is_file()
-    )
-    return UnpackedFolder(request) if is_unpacked else None
+    if isinstance(request.path, paths.UrlPath) or not Path(request.path, names.OUTLINE_FILE).is_file():
+        return None
+    return UnpackedFolder(request)

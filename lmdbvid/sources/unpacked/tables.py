@@ -25,10 +25,10 @@ from lmdbvid.lists.row import ListedRow, Span
 from lmdbvid.lists.spans import NoFitError
 from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
-from lmdbvid.packs.table import LABELS, Media
+from lmdbvid.packs.table import LABELS
 from lmdbvid.scratch import DiskDict, DiskList
 from lmdbvid.sources.item import Skipped
-from lmdbvid.sources.tables import NewSplit, NewTable, Row, subset_of
+from lmdbvid.sources.tables import NewSplit, NewTable, Row, numbered_media, subset_of
 
 from . import names
 from .index import ExactRow, SplitOutline, errors_naming, read_lines, read_records
@@ -138,14 +138,10 @@ class TableRestorer:
 
         try:
             item = number_of(exact.key) if exact.key else NO_ITEM
-            media: Media = {
-                column: list(map(number_of, keys)) if isinstance(keys, list) else number_of(keys)
-                for column, keys in (exact.media or {}).items()
-            }
-            listed = ListedRow(
-                "", [exact.key], exact.fields.get(LABELS) or [], exact.fields, self._span(exact, item)
-            )
-            row = Row.fitted(listed, item, self._pack, None if exact.media is None else media)
+            media = None if exact.media is None else numbered_media(exact.media, number_of)
+            labels = exact.fields.get(LABELS) or []
+            listed = ListedRow("", [exact.key], labels, exact.fields, self._span(exact, item))
+            row = Row.fitted(listed, item, self._pack, media)
         except NoFitError as reason:
             split.rows_without_file.append(Skipped(exact.key, str(reason)))
             return None

@@ -174,7 +174,7 @@ class _ParallelFolder:
         self._index.use(own.values())
         is_held = [number not in own for number in range(len(frames))]
         is_raw = self._raw or _holds_values(self._folder.path_of(images[0]))
-        if any(is_held) and not is_raw and not _is_slower_rate(list(own), len(frames)):
+        if any(is_held) and not is_raw and not _is_slower_rate(sorted(own), len(frames)):
             raise InputError(
                 f"--stream {self.stream} lacks its frame {os.path.basename(frames[is_held.index(True)])}; "
                 f"if those are masks for only some frames, pass --raw {self.stream}"

@@ -67,6 +67,16 @@ def test_a_lost_picture_is_not_replaced_by_its_neighbour(tmp_path):
     assert found == {"renamed": [0, 1, 2, 3], "slow": [0, 0, 2, 2]}
 
 
+def test_a_slower_stream_goes_by_its_numbers_however_its_names_sort(tmp_path):
+    write_frames(tmp_path / "lq/a", range(4))
+    write_frames(tmp_path / "gt/a", [0], "key{}.png")
+    write_frames(tmp_path / "gt/a", [2], "inter{}.png")
+    report = pack(
+        tmp_path / "lq", tmp_path / "a", frame_folders=True, streams={"gt": tmp_path / "gt"}, workers=1
+    )
+    assert numbers_in(Store(report.path)["a"].stream("gt").read()) == [0, 0, 2, 2]
+
+
 def test_files_are_paired_only_without_doubt(tmp_path):
     lq, main_names = tmp_path / "gt/lq", ["1.png", "2.png", "3.png", "4.png", "5.png", "5.jpg", "6x2.png"]
     for name in main_names:

@@ -201,3 +201,8 @@ def test_dali_floors_the_end(clips, tmp_path):
     listed = write(tmp_path / "a", "\n".join(f"video0.mp4 0 {pair}" for pair in times))
     assert spans(clips, listed) == [(8, 29), (15, 15), (3, 18), (45, 15), (45, 15), (0, 52)]
     assert spans(clips, write(tmp_path / "b", "path,start,end\nvideo0,0.25,1.25")) == [(8, 30)]
+
+
+def test_numbers_that_fit_no_layout_ask_for_a_header(tmp_path):
+    with pytest.raises(InputError, match=r"line 1 has columns of unknown meaning\. Add a header row"):
+        read_rows(write(tmp_path / "list", "a.mp4 1 -2 3 4\n"))

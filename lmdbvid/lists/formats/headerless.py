@@ -153,9 +153,7 @@ def _recognise_layout(lines: Iterable[_Line]) -> str:
         has_fraction |= any(isinstance(number, float) for number in numbers[1:])
         has_negative |= any(number < 0 for number in numbers[1:])
         if len(numbers) < len(line.values) or (has_fraction and most_values > _MAX_DALI_VALUES):
-            raise InputError(
-                f"{line.where} has columns of unknown meaning. Add a header row, such as: path,label,text"
-            )
+            raise _unknown_columns(line)
     if example is None:
         return "labels"
     if has_fraction:
@@ -170,6 +168,8 @@ def _recognise_layout(lines: Iterable[_Line]) -> str:
         possible += ["dali", "dali-frames"]
     if not has_negative:
         possible.append("labels")
+    if not possible:
+        raise _unknown_columns(example)
     if possible == ["labels"]:
         return "labels"
     choices = "".join(f"\n  --format {layout}: {LAYOUTS[layout]}" for layout in possible)
@@ -230,6 +230,12 @@ def _numbers_in(cells: list[str]) -> list[float]:
 
 def _are_whole(numbers: list[float]) -> bool:
     return all(number == int(number) for number in numbers)
+
+
+def _unknown_columns(line: _Line) -> InputError:
+    return InputError(
+        f"{line.where} has columns of unknown meaning. Add a header row, such as: path,label,text"
+    )
 
 
 def _wrong_form(line: _Line, layout: str) -> InputError:

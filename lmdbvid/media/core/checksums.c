@@ -1,21 +1,16 @@
 #include "checksums.h"
 
-#include <dlfcn.h>
+#include "link.h"
 
 struct XXH3 xxh3;
 
-// Newer builds have a second version of some functions, which picks the processor's widest vectors.
-static bool look_up(void *library, void *function, const char *name, const char *faster_name) {
-    void *found = faster_name ? dlsym(library, faster_name) : NULL;
-    return (*(void **)function = found ? found : dlsym(library, name)) != NULL;
-}
-
 bool xxh3_link(const char *library_path) {
-    void *library = dlopen(library_path, RTLD_LAZY | RTLD_NOLOAD);
-    return library && look_up(library, &xxh3.of, "XXH3_64bits", "XXH3_64bits_dispatch") &&
-           look_up(library, &xxh3.new_state, "XXH3_createState", NULL) &&
-           look_up(library, &xxh3.free_state, "XXH3_freeState", NULL) &&
-           look_up(library, &xxh3.reset, "XXH3_64bits_reset", NULL) &&
-           look_up(library, &xxh3.update, "XXH3_64bits_update", "XXH3_64bits_update_dispatch") &&
-           look_up(library, &xxh3.digest, "XXH3_64bits_digest", NULL);
+    void *library = loaded_library(library_path);
+    // Newer builds have a second version of some functions, which picks the processor's widest vectors.
+    return (look_up(library, "XXH3_64bits_dispatch", &xxh3.of) || look_up(library, "XXH3_64bits", &xxh3.of)) &&
+           (look_up(library, "XXH3_64bits_update_dispatch", &xxh3.update) ||
+            look_up(library, "XXH3_64bits_update", &xxh3.update)) &&
+           look_up(library, "XXH3_createState", &xxh3.new_state) &&
+           look_up(library, "XXH3_freeState", &xxh3.free_state) && look_up(library, "XXH3_64bits_reset", &xxh3.reset) &&
+           look_up(library, "XXH3_64bits_digest", &xxh3.digest);
 }

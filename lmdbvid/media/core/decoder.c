@@ -1,6 +1,5 @@
 #include "decoder.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,10 +13,8 @@ static const int64_t NUMBERING_STEP = INT64_C(1) << 32;  // more than a track ha
 struct FFmpeg ffmpeg;
 
 bool ffmpeg_link(const char *library_path) {
-    void *library = dlopen(library_path, RTLD_LAZY | RTLD_NOLOAD);
-    if (!library) return false;
-#define LOOK_UP(result, name, parameters) \
-    if (!(*(void **)&ffmpeg.name = dlsym(library, #name))) return false;
+    void *library = loaded_library(library_path);
+    struct FFmpeg *functions = &ffmpeg;
     FFMPEG_FUNCTIONS(LOOK_UP)
     return true;
 }
@@ -103,8 +100,8 @@ static uint32_t hash_of(const Decoder *decoder, const char *prefix, const AVFram
     xxh3.reset(decoder->hash_state);
     xxh3.update(decoder->hash_state, prefix, strlen(prefix));
     for (int plane = 0; plane < layout->planes; plane++) {
-        int rows = ((layout->height - 1) >> (plane ? layout->shift_y : 0)) + 1;
-        int row_bytes = (((layout->width - 1) >> (plane ? layout->shift_x : 0)) + 1) * (layout->bits > 8 ? 2 : 1);
+        ptrdiff_t rows = plane_rows(layout, plane, layout->height);
+        ptrdiff_t row_bytes = plane_row_bytes(layout, plane, layout->width);
         for (ptrdiff_t row = 0; row < rows; row++) {
             xxh3.update(decoder->hash_state, frame->data[plane] + row * frame->linesize[plane], (size_t)row_bytes);
         }

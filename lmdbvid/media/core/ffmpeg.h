@@ -8,6 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "link.h"
+
 enum { AV_PKT_FLAG_KEY = 1, AV_FRAME_FLAG_INTERLACED = 8, AV_INPUT_BUFFER_PADDING_SIZE = 64 };
 
 typedef struct {
@@ -68,11 +70,8 @@ typedef struct AVCodecContext AVCodecContext;
     X(int, av_get_pix_fmt, (const char *))                                               \
     X(int, av_set_options_string, (void *, const char *, const char *, const char *))
 
-#define DECLARE(result, name, parameters) result(*name) parameters;
 extern struct FFmpeg {
     FFMPEG_FUNCTIONS(DECLARE)
 } ffmpeg;
-#undef DECLARE
 
-// Looks the functions up in a loaded library, and in those that it links to.
 bool ffmpeg_link(const char *library_path);

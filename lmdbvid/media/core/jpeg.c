@@ -289,8 +289,8 @@ static int first_point(const Decoding *decoding, int row) {
 
 static bool begin_row(const Decoding *decoding, Lane *lane, size_t number, int row) {
     const Jpeg *jpeg = decoding->jpeg;
-    int columns = decoding->box.left + decoding->box.columns - decoding->first_column,
-        first = first_point(decoding, row);
+    int columns = decoding->box.left + decoding->box.columns - decoding->first_column;
+    int first = first_point(decoding, row);
     uint32_t start = point_at(decoding->index, first).bit;
     uint32_t stop = point_at(decoding->index, first + (columns - 1) / decoding->spacing + 1).bit;
     if (start > stop || stop / 8 >= (size_t)(jpeg->end - jpeg->file)) return false;

@@ -1,9 +1,10 @@
 #include "libjpeg.h"
 
-#include <dlfcn.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "link.h"
 
 // The leading fields of two of libjpeg's structs, in version 6.2 of its ABI, which libjpeg-turbo keeps. The
 // library itself refuses another version or size.
@@ -40,16 +41,13 @@ struct Decompressor {
     X(unsigned, jpeg_read_raw_data, (Decompressor *, uint8_t ***, unsigned)) \
     X(void, jpeg_destroy_decompress, (Decompressor *))
 
-#define DECLARE(result, name, parameters) result(*name) parameters;
-static struct {
+static struct Libjpeg {
     LIBJPEG_FUNCTIONS(DECLARE)
 } libjpeg;
 
 bool libjpeg_link(const char *library_path) {
-    void *library = dlopen(library_path, RTLD_LAZY | RTLD_NOLOAD);
-    if (!library) return false;
-#define LOOK_UP(result, name, parameters) \
-    if (!(*(void **)&libjpeg.name = dlsym(library, #name))) return false;
+    void *library = loaded_library(library_path);
+    struct Libjpeg *functions = &libjpeg;
     LIBJPEG_FUNCTIONS(LOOK_UP)
     return true;
 }

@@ -11,7 +11,6 @@ typedef struct {
     size_t stride, rows;
 } Plane;
 
-// Looks libjpeg up in a loaded library, and in those that it links to.
 bool libjpeg_link(const char *library_path);
 
 // For three components whose chroma has one block in each MCU. It stops when the planes are full.

@@ -189,9 +189,8 @@ static PyObject *new_painter(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static bool holds_plane(const Py_buffer *buffer, Py_ssize_t stride, const Layout *layout, int plane) {
-    Py_ssize_t rows = ((layout->height - 1) >> (plane ? layout->shift_y : 0)) + 1;
-    Py_ssize_t samples = ((layout->width - 1) >> (plane ? layout->shift_x : 0)) + 1;
-    Py_ssize_t row_bytes = samples * (layout->bits > 8 ? 2 : 1);
+    ptrdiff_t rows = plane_rows(layout, plane, layout->height);
+    ptrdiff_t row_bytes = plane_row_bytes(layout, plane, layout->width);
     return stride >= row_bytes && stride <= INT_MAX && buffer->len >= (rows - 1) * stride + row_bytes;
 }
 
@@ -232,8 +231,8 @@ static bool place_planes(Picture *picture, const Painter *painter, const Py_buff
     picture->left = part.left;
     size_t size = 0;
     for (int plane = 0; plane < layout->planes; plane++) {
-        size_t rows = (size_t)((part.height - 1) >> (plane ? layout->shift_y : 0)) + 1;
-        size_t stride = ((size_t)((part.width - 1) >> (plane ? layout->shift_x : 0)) + 1) * (layout->bits > 8 ? 2 : 1);
+        size_t rows = (size_t)plane_rows(layout, plane, part.height);
+        size_t stride = (size_t)plane_row_bytes(layout, plane, part.width);
         if (rows * stride > (size_t)samples->len - size) return false;
         picture->planes[plane] = (const uint8_t *)samples->buf + size;
         picture->strides[plane] = (ptrdiff_t)stride;

@@ -35,8 +35,6 @@ static Axis columns_of(const View *view, bool mirrored) {
     return (Axis){view->left, view->width, view->out_width, mirrored, view->kernel};
 }
 
-static bool within(int value, int low, int high) { return low <= value && value <= high; }
-
 bool painter_supports(const Layout *layout, const View *view) {
     bool valid = within(layout->height, 1, LONGEST_SIDE) && within(layout->width, 1, LONGEST_SIDE) &&
                  (layout->planes == 1 || layout->planes == 3) && within(layout->bits, 8, 16) &&

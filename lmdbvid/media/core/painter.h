@@ -6,7 +6,7 @@
 enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4 };  // as in orientation.py
 
 typedef enum {
-    YUV,          // in the range that each picture says
+    YUV,  // in the range that each picture says
     FULL_RANGE_YUV,
     JPEG_YUV,  // the same, but without resizing its chroma is interpolated, and rounded as by libjpeg
     RGB,
@@ -19,6 +19,15 @@ typedef struct {
     int bits;              // above 8, a sample is 16 bits wide
     int model;
 } Layout;
+
+// What a plane has for so many pixels, down and across.
+static inline ptrdiff_t plane_rows(const Layout *layout, int plane, int height) {
+    return ((height - 1) >> (plane ? layout->shift_y : 0)) + 1;
+}
+
+static inline ptrdiff_t plane_row_bytes(const Layout *layout, int plane, int width) {
+    return (ptrdiff_t)(((width - 1) >> (plane ? layout->shift_x : 0)) + 1) * (layout->bits > 8 ? 2 : 1);
+}
 
 // All is as the frames are stored, and `orientation` is applied last.
 typedef struct {

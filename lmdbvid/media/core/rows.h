@@ -3,6 +3,7 @@
 // rows_portable.c defines what they compute. The other versions give the same integers, faster.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -94,6 +95,7 @@ extern const RowSteps PORTABLE_ROWS;
 const RowSteps *avx2_rows(void);  // these two are NULL on a processor that lacks them
 const RowSteps *neon_rows(void);
 
+static inline bool within(int value, int low, int high) { return low <= value && value <= high; }
 static inline uint8_t clamp_byte(int value) { return (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value); }
 
 // The rest of a row of `undo_gradient` from x on. `above` is NULL in the first.

@@ -87,8 +87,8 @@ static void bytes_to_rgb(uint8_t *rgb, const uint8_t *y, const uint8_t *u, const
     const Color c = *color;
     int x = 0;
     for (; x + WIDE <= width; x += WIDE) {
-        int16x8_t low = scale_down(vld1_u8(y + x), c.black, c.luma),
-                  high = scale_down(vld1_u8(y + x + 8), c.black, c.luma);
+        int16x8_t low = scale_down(vld1_u8(y + x), c.black, c.luma);
+        int16x8_t high = scale_down(vld1_u8(y + x + 8), c.black, c.luma);
         uint8x8_t blue = vld1_u8(u + x / 2), red = vld1_u8(v + x / 2);
         uint8x16x3_t pixels = {{
             channel(low, high, scale_down(red, 128, c.red_v)),

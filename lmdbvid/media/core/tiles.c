@@ -25,7 +25,6 @@ static Area area_in(const Tiles *tiles, int plane, int top, int left, int side) 
 
 static Area whole_plane(const Tiles *tiles, int plane) { return area_in(tiles, plane, 0, 0, LONGEST_SIDE); }
 static size_t pairs_of(Area area) { return (area.height * area.width + PAIR - 1) / PAIR; }
-static bool within(int value, int low, int high) { return low <= value && value <= high; }
 
 size_t tiles_sample_bytes(const Tiles *tiles) {
     bool valid = within(tiles->height, 1, LONGEST_SIDE) && within(tiles->width, 1, LONGEST_SIDE) &&

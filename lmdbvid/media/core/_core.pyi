@@ -30,8 +30,11 @@ def index_jpeg(file: bytes, /) -> bytes | None:
 
 def decode_jpeg(
     file: Any, index: Any, shape: tuple[int, int], box: _Box, instruction_set: int = 0, /
-) -> tuple[bytes, _Box, _Layout] | None:
-    """The planes of a box around `box`, and that box. With an empty index, libjpeg decodes them."""
+) -> tuple[bytes, _Box, _Layout, int] | None:
+    """The planes of a box around `box`, that box, their layout, and where the file's colour profile ends.
+
+    That is 0 if it has none. With an empty index, libjpeg decodes them.
+    """
 
 def unpack_tiles(
     tiles: Any, shape: tuple[int, int], layout: _Layout, instruction_set: int = 0, /

@@ -15,6 +15,7 @@ typedef struct {
     int planes;            // 3 for YCbCr, or 1 for grey
     int shift_y, shift_x;  // an MCU is (8 << shift) pixels high or wide, and has one block of each chroma plane
     int mcu_rows, mcu_columns;
+    size_t profile_end;  // in the file, of the last segment of its colour profile; 0 if it has none
     bool is_indexable;  // it has one scan, of Huffman codes whose tables it brings along
     // Only if it is:
     int restart_interval;       // in MCUs, or 0

@@ -138,6 +138,7 @@ bool jpeg_parse(Jpeg *jpeg, const uint8_t *file, size_t size) {
             jpeg->is_indexable = size < LARGEST_FILE && parse_scan(jpeg, &header, content, content_bytes);
             return true;
         }
+        if (content_bytes >= 12 && !memcmp(content, "ICC_PROFILE", 12)) jpeg->profile_end = (size_t)(at - file);
         if (!parse_segment(jpeg, &header, marker, content, content_bytes)) return false;
     }
     return false;

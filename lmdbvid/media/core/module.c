@@ -106,9 +106,9 @@ static PyObject *jpeg_part(const Jpeg *jpeg, const Py_buffer *index, Box box, co
     decoded = index->len ? jpeg_decode(jpeg, index->buf, (size_t)index->len, mcus, steps, content)
                          : jpeg->planes == 3 && decode_with_libjpeg(jpeg, mcus, content);
     Py_END_ALLOW_THREADS
-    return none_unless(decoded, Py_BuildValue("N(iiii)(iiiii)", samples, mcus.top << down, mcus.left << across,
+    return none_unless(decoded, Py_BuildValue("N(iiii)(iiiii)n", samples, mcus.top << down, mcus.left << across,
                                               mcus.rows << down, mcus.columns << across, jpeg->planes, jpeg->shift_y,
-                                              jpeg->shift_x, 8, JPEG_YUV));
+                                              jpeg->shift_x, 8, JPEG_YUV, (Py_ssize_t)jpeg->profile_end));
 }
 
 static bool lies_within(Box inner, Box outer) {

@@ -11,8 +11,6 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lmdbvid.format.blob import Bytes
-
 _JPEG_START = b"\xff\xd8"
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(b"\xff[\xc0-\xcf\xd9-\xfe]")  # not restart markers, which lie among the pixels
@@ -79,15 +77,10 @@ def has_all_scans(jpeg: bytes) -> bool:
     return not missing
 
 
-def jpeg_profile(jpeg: Bytes) -> bytes:
-    """Its colour profile, which may lie in several numbered segments. This reads nothing but the header."""
-    offset, pieces = len(_JPEG_START), []
-    while (found := _JPEG_MARKER.search(jpeg, offset)) and jpeg[found.end() - 1] != _JPEG_SCAN:
-        start = found.end() + 2
-        offset = max(start, start - 2 + int.from_bytes(jpeg[start - 2 : start]))
-        if jpeg[start : start + len(_JPEG_PROFILE)] == _JPEG_PROFILE:
-            pieces.append(bytes(jpeg[start + len(_JPEG_PROFILE) : offset]))
-    return b"".join([piece[2:] for piece in sorted(pieces)])  # after its number, and their count
+def jpeg_profile(header: bytes) -> bytes:
+    """The colour profile in the first bytes of a JPEG. It may lie in several numbered segments."""
+    pieces = sorted(one.content for one in _segments(header) if one.content.startswith(_JPEG_PROFILE))
+    return b"".join([piece[len(_JPEG_PROFILE) + 2 :] for piece in pieces])  # after its number and their count
 
 
 def _up_to_last_pixels(jpeg: bytes) -> bytes:

@@ -39,9 +39,11 @@ def decode_part(file: Bytes, index: Bytes, uses: Sequence[Converter]) -> Part | 
     found = core.native.decode_jpeg(file, index, shape, box)
     if found is None:
         return None
-    layout, profile = Layout(*found[2]), jpeg_profile(file) if uses[0].shows else b""
-    recolor = colors.of_profile(profile, is_grey=layout.planes == 1) if profile else None
-    return Part(found[0], found[1], layout, UNTAGGED, recolor)
+    planes, box, numbers, profile_end = found
+    layout, recolor = Layout(*numbers), None
+    if profile_end and uses[0].shows:
+        recolor = colors.of_profile(jpeg_profile(bytes(file[:profile_end])), is_grey=layout.planes == 1)
+    return Part(planes, box, layout, UNTAGGED, recolor)
 
 
 def _sample() -> tuple[bytes, Image.Image]:
@@ -54,7 +56,7 @@ def _pixels_of(file: bytes, index: bytes) -> bytes | None:
     shape, box, out = (16, 16), (0, 0, 16, 16), bytearray(16 * 16 * 3)
     found = core.native.decode_jpeg(file, index, shape, box)
     painter = found and core.native.painter(shape, found[2], box, shape, 0, 0)
-    if found and painter and core.native.paint_part(painter, found[0], found[1], (2, 0, False), out):
+    if found and painter and core.native.paint_part(painter, found[0], found[1], UNTAGGED, out):
         return bytes(out)
     return None
 
@@ -70,6 +72,5 @@ def _matches_pillow() -> bool:
 def libjpeg_works() -> bool:
     """Whether the core finds Pillow's libjpeg, and gets from it what Pillow does."""
     file, image = _sample()
-    return (
-        core.native.link_libjpeg(os.fsencode(_imaging.__file__)) and _pixels_of(file, b"") == image.tobytes()
-    )
+    is_linked = core.native.link_libjpeg(os.fsencode(_imaging.__file__))
+    return is_linked and _pixels_of(file, b"") == image.tobytes()

@@ -18,15 +18,13 @@ from numpy.typing import NDArray
 from lmdbvid.errors import MediaError
 from lmdbvid.format.blob import Blob
 from lmdbvid.media.audio import decoder as audio_decoder
-from lmdbvid.media.audio.track import AudioCodec, AudioTrack, packet_table
+from lmdbvid.media.audio.track import AudioCodec, AudioTrack, is_stored_as_samples, packet_table
 from lmdbvid.media.decode.decoder import configure
 from lmdbvid.media.ingest.timeline import strictly_rising
 from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels import orientation
 
-from .audio.track import is_stored_as_samples
 from .container import MATROSKA, MP4
-from .edit_list import MOVIE_TICKS_PER_SECOND, end_edit_list
 from .track import KEYFRAME, Track, TrackReader, extents
 
 # Where FFmpeg's name for writing a format differs from its name for reading it.
@@ -42,6 +40,12 @@ _MAX_AVI_DELAY_FRAMES = 2.5
 _TRACK_UID = b"\x73\xc5\x88"
 _CODEC_DELAY = b"\x56\xaa\x88"
 _NO_CODEC_TAG = "\0\0\0\0"
+
+_MOVIE_TICKS_PER_SECOND = 1000  # an edit list's clock; FFmpeg's default differs between versions
+_PATH_TO_EDIT_LIST = (b"moov", b"trak", b"edts", b"elst")
+_BOX_HEADER_BYTES = 8
+_HAS_LARGE_SIZE = 1  # in place of the size, which then follows the name in 8 bytes
+_RATE_BYTES = 4
 
 
 def remux(track: Track | None, sound: AudioTrack | None, blob: Blob, file: BinaryIO, name: str) -> None:
@@ -73,7 +77,7 @@ def _muxers_to_try(track: Track | None, sound: AudioTrack | None, name: str) -> 
 
 def _write(track: Track | None, sound: AudioTrack | None, blob: Blob, file: BinaryIO, muxer: str) -> None:
     has_edit_list = muxer in _MUXERS_WITH_EDIT_LISTS
-    options = {"movie_timescale": str(MOVIE_TICKS_PER_SECOND)} if has_edit_list else {}
+    options = {"movie_timescale": str(_MOVIE_TICKS_PER_SECOND)} if has_edit_list else {}
     if sound and muxer == "mp3" and _lead_in_samples(sound, blob) < _MP3_DECODER_DELAY_SAMPLES:
         options["write_xing"] = "0"  # a player skips at least that much of a file with this header
     with av.open(file, "w", format=muxer, container_options=options) as output:
@@ -269,3 +273,43 @@ def _audio_packets(sound: AudioTrack, blob: Blob, stream: av.AudioStream) -> Ite
         packet.time_base = Fraction(1, rate)
         packet.is_keyframe = True
         yield packet
+
+
+class _Content(NamedTuple):
+    start: int  # offsets in the file
+    stop: int
+
+
+def end_edit_list(file: BinaryIO, duration_seconds: Fraction) -> None:
+    """Hide the first track's packets after its end, which are only there for earlier frames to refer to.
+
+    An MP4's edit list says what part of a track a player shows. FFmpeg's muxer lets it run to the last
+    packet, and has no option for that.
+    """
+    content = _Content(0, file.seek(0, io.SEEK_END))
+    for name in _PATH_TO_EDIT_LIST:
+        child = _find_box(file, content, name)
+        if child is None:
+            return
+        content = child
+    file.seek(content.start)
+    is_version_1 = file.read(1) == b"\1"
+    time_bytes = 8 if is_version_1 else 4
+    # The box ends with its last entry: a duration, a start and a rate.
+    file.seek(content.stop - 2 * time_bytes - _RATE_BYTES)
+    duration_ticks = max(1, int(duration_seconds * _MOVIE_TICKS_PER_SECOND))
+    file.write(duration_ticks.to_bytes(time_bytes))
+
+
+def _find_box(file: BinaryIO, parent: _Content, wanted_name: bytes) -> _Content | None:
+    """An MP4 or MOV file is a tree of boxes. Each begins with its size and its name, in 4 bytes each."""
+    offset = parent.start
+    while offset < parent.stop:
+        file.seek(offset)
+        box_bytes, name, large_size = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+        if box_bytes == _HAS_LARGE_SIZE:
+            box_bytes = large_size
+        if name == wanted_name:
+            return _Content(offset + _BOX_HEADER_BYTES, offset + box_bytes)
+        offset += max(box_bytes, _BOX_HEADER_BYTES)
+    return None

@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 from lmdbvid import Item, PackError, pack, unpack
-from lmdbvid.media.edit_list import end_edit_list
+from lmdbvid.media.remux import end_edit_list
 from tools.support.media import encode, image_bytes, plain_decode
 
 

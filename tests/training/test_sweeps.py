@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from lmdbvid import ClipLoader, EpochSampler, Item, LMDBVideoDataset, Windows, annotate, pack
 from lmdbvid.training.dataset.wrappers import Parts
-from lmdbvid.training.loader.sweeps import SweepFinder
+from lmdbvid.training.loader.plan import SweepFinder
 from tools.support.media import encode, plain_decode
 from tools.support.work import WorkOfThread, watch
 

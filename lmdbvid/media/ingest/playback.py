@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from array import array
+from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any, BinaryIO, NamedTuple
@@ -18,12 +19,12 @@ from lmdbvid.media.container import missing_bytes, open_container
 from lmdbvid.media.decode.decoder import open_decoder
 from lmdbvid.media.pixels import orientation, tone_map
 from lmdbvid.media.pixels.reference import to_rgb
-from lmdbvid.media.pixels.values import frame_palette, frame_values
+from lmdbvid.media.pixels.values import Values, frame_palette, frame_values
 from lmdbvid.media.streams import choose_audio, choose_video, video_streams
+from lmdbvid.media.tiles.planes import planes_of_frame
 from lmdbvid.media.track import MAX_FRAMES, MAX_PIXELS, Raw
 
 from .container_crop import margins_of
-from .holes import HoleFinder
 from .timeline import MAX_REORDER_FRAMES, NO_TIME, Ticks, Timeline, repaired_timeline
 from .tracks import describe_codec
 
@@ -32,6 +33,8 @@ _DEFAULT_TIME_BASE = Fraction(1, 90000)
 _DEFAULT_FPS = Fraction(25)
 _NO_PACKET = -1
 _DECODERS_WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+_FRAMES_HELD = 8  # by then, a decoder has let go of most
+_HOLE_STEP = 8  # in pixels. A hole is made of blocks of at least 16
 
 
 class NoVideoError(MediaError):
@@ -87,7 +90,7 @@ class Playback:
         self.codec = describe_codec(self._decoder, self._decoder.name)
         self.codec["options"] |= options
         self._keep_alpha()
-        self._holes = HoleFinder() if self.codec["name"] == "hevc" else None
+        self._holes = _HoleFinder() if self.codec["name"] == "hevc" else None
         if raw:
             self.codec["hashes_values"] = True
         self.container_name = self._container.format.name
@@ -285,6 +288,37 @@ class Playback:
             raise MediaError(f"it is damaged: {description}; --keep-damaged keeps what decodes")
         if self.damage is None:
             self.damage = description
+
+
+class _HoleFinder:
+    """Finds the parts of a frame that a decoder never wrote.
+
+    FFmpeg's HEVC decoder says nothing when a damaged slice ends early. The rest of the frame then shows
+    whatever was in its buffer, which differs from read to read. A new buffer holds zeros, so we leave zeros
+    in the used ones too, and look for that: no real picture has the colour with Y, U and V all 0.
+
+    It takes each frame as it comes out, and the frame's taker must be done with it a few frames later.
+    """
+
+    def __init__(self) -> None:
+        self._held = deque[av.VideoFrame]()
+
+    def has_hole(self, frame: av.VideoFrame) -> bool:
+        if not frame.format.name.startswith("yuv"):
+            return False
+        self._held.append(frame)
+        if len(self._held) > _FRAMES_HELD:
+            used = self._held.popleft()
+            used.make_writable()  # which copies it, if later frames still refer to it
+            for plane in planes_of_frame(used):
+                plane.fill(0)
+        y, u, v = (self._sampled(plane, frame) for plane in planes_of_frame(frame)[:3])
+        return bool(((u | v) == 0).any()) and not y.all()
+
+    @staticmethod
+    def _sampled(plane: Values, frame: av.VideoFrame) -> Values:
+        rows, columns = plane.shape
+        return plane[:: _HOLE_STEP * rows // frame.height or 1, :: _HOLE_STEP * columns // frame.width or 1]
 
 
 def _to_fraction(value: Any, default: Fraction) -> Fraction:

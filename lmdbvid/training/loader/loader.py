@@ -24,7 +24,9 @@ from lmdbvid.compat import cores
 from lmdbvid.errors import InputError, LMDBVidError
 from lmdbvid.training.batches.pool import OnRelease
 from lmdbvid.training.dataset.dataset import LMDBVideoDataset
-from lmdbvid.training.dataset.wrappers import Parts
+from lmdbvid.training.dataset.transforms.runner import TransformRunner
+from lmdbvid.training.dataset.windows import WindowIndex
+from lmdbvid.training.dataset.wrappers import Parts, values_within
 from lmdbvid.training.gpu.delivery import Mover, Uploader, resolve
 from lmdbvid.training.gpu.normalize import Channels, Normalizer
 from lmdbvid.training.gpu.nvdec import Nvdec
@@ -36,13 +38,15 @@ from .plan import PlannedBatch, plan_batches
 from .process import ProcessProducer, in_worker_process
 from .producer import Collate, Producer
 from .remote import SAMPLES_AHEAD, TrafficMeter, remote_folders
-from .settings import Settings
 from .threads import WorkerThreads
 
 # A process gets 4 to 7 threads. A transcoded clip holds the GIL for about a sixth of its time, so that more
 # would saturate it. Images and timesteps do so sooner, but each process costs memory: see docs/memory.md.
 THREADS_PER_PROCESS = 4
 THREADS_PER_PROCESS_FOR_URLS = 2  # with its two requests, a clip holds the GIL about three times as long
+
+_CACHES = (TransformRunner, WindowIndex)  # whose insides change as samples are read
+_SCALARS = (bool, int, float, str)
 
 _BatchLoads = Generator[Callable[[], Any], None, None]  # for each batch of an epoch, a call that loads it
 
@@ -53,6 +57,27 @@ class _Iteration:
     received: Cursor  # after the last batch that the loop got. It lags `cursor` just after an error.
     times_placed: int  # the sampler's, when the iteration began
     latest_arrival: float  # by time.perf_counter
+
+
+class _Settings:
+    """For noticing that a dataset was changed: helpers work on copies, and prefetch into the next epoch.
+
+    It has the given `options`, and the attributes of each lmdbvid dataset in `parts`, as they are now.
+    That includes the attributes of its crop, of its transform, of the steps of that transform, and so on.
+    """
+
+    def __init__(self, parts: Parts, *options: object) -> None:
+        self._values = [parts.dataset, *options]
+        for ours in parts.ours:
+            self._values += [ours, *values_within(ours, _CACHES)]
+
+    def same_as(self, other: _Settings) -> bool:
+        if len(self._values) != len(other._values):
+            return False
+        return all(
+            mine is theirs or (isinstance(mine, _SCALARS) and type(mine) is type(theirs) and mine == theirs)
+            for mine, theirs in zip(self._values, other._values, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -161,7 +186,7 @@ class ClipLoader:
         self._parts = parts  # as they were when it started
         self._plan: Iterator[PlannedBatch] = iter(())
         self._ordered: deque[PlannedBatch] = deque()  # in the pipeline, oldest first
-        self._settings_of_pipeline: Settings | None = None  # as they were when it started
+        self._settings_of_pipeline: _Settings | None = None  # as they were when it started
         self._iteration: _Iteration | None = None  # the one that has begun, and may go on
         self._stats = {"batches": 0, "samples": 0, "wait_seconds": 0.0, "total_seconds": 0.0}
         self._meter: TrafficMeter | None = None  # of this process, while workers read remote packs
@@ -344,9 +369,9 @@ class ClipLoader:
             batch = finish(batch)
         return batch, len(planned.order.draws)
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> _Settings:
         options = (self.collate_fn, self.batch_size, self.drop_last, self._order.seed)
-        return Settings(Parts(self.dataset), *options)
+        return _Settings(Parts(self.dataset), *options)
 
     def _close_if_changed(self) -> None:
         if self._settings_of_pipeline and not self._settings_of_pipeline.same_as(self._settings()):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,17 @@ from lmdbvid.training.dataset.dataset import LMDBVideoDataset
 from lmdbvid.training.dataset.seeds import Draw
 from lmdbvid.training.dataset.wrappers import Parts
 
-from .permutation import permute
+from .permutation import permute, random_numbers
 from .sampler import ResumableSampler
-from .tickets import Tickets, divide_epoch
+
+_FRACTION_BITS = 32  # few enough that sums of fractions are exact in a float
+
+
+class _Tickets(NamedTuple):
+    """How one epoch is divided into whole numbers of draws."""
+
+    edges: NDArray[np.int64]  # group g owns the tickets from edges[g] up to edges[g + 1]
+    earlier_draws: NDArray[np.int64]  # each group's, in all epochs before this one
 
 
 class WeightedSampler(ResumableSampler[int]):
@@ -61,13 +69,13 @@ class WeightedSampler(ResumableSampler[int]):
             size = int(self._group_sizes.sum())
         else:
             size = checks.whole("num_samples", num_samples)
-        self._latest_tickets: dict[tuple[int, int], Tickets] = {}  # one entry, by seed and epoch
+        self._latest_tickets: dict[tuple[int, int], _Tickets] = {}  # one entry, by seed and epoch
         super().__init__(size, dataset, shuffle=True, seed=seed, even=True, rank=rank, world_size=world_size)
 
-    def _tickets_of(self, epoch: int) -> Tickets:
+    def _tickets_of(self, epoch: int) -> _Tickets:
         tickets = self._latest_tickets.get((self.seed, epoch))
         if tickets is None:
-            tickets = divide_epoch(self._shares, self.size, self.seed, epoch)
+            tickets = _divide_epoch(self._shares, self.size, self.seed, epoch)
             self._latest_tickets = {(self.seed, epoch): tickets}
         return tickets
 
@@ -91,6 +99,43 @@ class WeightedSampler(ResumableSampler[int]):
         # With the pass among its seeds, a row that comes twice in an epoch gets other frames and crops.
         for index, pass_number in zip(indices.tolist(), passes.tolist(), strict=True):
             yield self._parts.draw(index, (self.seed, epoch, pass_number))
+
+
+def _divide_epoch(shares: NDArray[np.float64], size: int, seed: int, epoch: int) -> _Tickets:
+    """Each group gets its share of `size`, rounded up in some epochs and down in the others.
+
+    Three equal shares of 4 tickets have the exact edges [0, 1.33, 2.67, 4]. Each epoch adds its own offset to
+    them, and rounds down. An offset of 0.1 gives the groups 1, 1 and 2 tickets; 0.6 gives 1, 2 and 1; and
+    0.85 gives 2, 1 and 1.
+    """
+    totals = np.cumsum(np.append(0.0, shares))
+    exact_edges = totals / totals[-1] * size
+    whole = np.floor(exact_edges).astype(np.int64)
+    fractions = np.round((exact_edges - whole) * 2**_FRACTION_BITS) / 2**_FRACTION_BITS
+
+    def summed_edges(first_epoch: int, num_epochs: int) -> NDArray[np.int64]:
+        # The offsets of n such epochs lie 1/n apart, and the sum of floor(x + i/n) is floor(n * x).
+        lowest_offset = _offset(seed, first_epoch) % (1 / num_epochs)
+        summed_fractions = np.floor(num_epochs * (fractions + lowest_offset)).astype(np.int64)
+        summed: NDArray[np.int64] = num_epochs * whole + summed_fractions
+        return summed
+
+    # The epochs before epoch 13 are summed as three runs: 8 from epoch 0, 4 from epoch 8, and 1 from 12.
+    earlier_edges, first_epoch = np.zeros_like(whole), 0
+    while first_epoch < epoch:
+        num_epochs = 1 << ((epoch - first_epoch).bit_length() - 1)
+        earlier_edges += summed_edges(first_epoch, num_epochs)
+        first_epoch += num_epochs
+    return _Tickets(summed_edges(epoch, 1), np.diff(earlier_edges))
+
+
+def _offset(seed: int, epoch: int) -> float:
+    """Van der Corput's sequence, which covers 0 to 1 evenly at any length: 0, 1/2, 1/4, 3/4, 1/8 and so on.
+
+    It is the epoch's bits in reverse, after the binary point. The seed flips some of them.
+    """
+    bits = (epoch ^ int(random_numbers((seed,), 1)[0])) % (1 << _FRACTION_BITS)
+    return int(f"{bits:0{_FRACTION_BITS}b}"[::-1], 2) / (1 << _FRACTION_BITS)
 
 
 def _shares(

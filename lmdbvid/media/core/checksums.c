@@ -1,6 +1,6 @@
 #include "checksums.h"
 
-#include "link.h"
+#include "linking.h"
 
 struct XXH3 xxh3;
 

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "link.h"
+#include "linking.h"
 
 enum { AV_PKT_FLAG_KEY = 1, AV_FRAME_FLAG_INTERLACED = 8, AV_INPUT_BUFFER_PADDING_SIZE = 64 };
 

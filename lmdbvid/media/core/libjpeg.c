@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "link.h"
+#include "linking.h"
 
 // The leading fields of two of libjpeg's structs, in version 6.2 of its ABI, which libjpeg-turbo keeps. The
 // library itself refuses another version or size.

@@ -10,6 +10,8 @@ from lmdbvid import Item, Store, Stream, pack, unpack, verify
 from lmdbvid.edit.workers.job import pack_item
 from lmdbvid.format.spool import Spool
 from lmdbvid.media.ingest import playback
+from lmdbvid.media.ingest.files import StreamSource
+from lmdbvid.media.ingest.ingester import Ingester
 from lmdbvid.media.ingest.settings import Settings
 from lmdbvid.sources.item import check_item
 from tests.media.test_audio import with_sound
@@ -147,6 +149,14 @@ def test_fps_thins_a_span_and_its_arrays(files, name, tmp_path):
     for video in store:
         closest = [np.argmax([psnr(frame, source) for source in whole]) for frame in video.read()]
         assert closest == video.read_array("number").tolist()
+
+
+@pytest.mark.parametrize("name", ["closed.mp4", "mpeg4.mp4"])  # the second is played from its start
+def test_frames_that_the_metadata_does_not_list_are_counted(files, name, tmp_path):
+    stream = StreamSource(str(files / name), end=2, listed_frames=60)
+    with open(tmp_path / "spool", "w+b") as file:
+        track = Ingester(Spool(file), Settings()).track(stream)
+    assert track["notes"] == {"a video has more frames than the metadata lists, and those were left out": 12}
 
 
 def test_a_raw_span_keeps_its_values(tmp_path):

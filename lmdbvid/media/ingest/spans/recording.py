@@ -25,7 +25,7 @@ from lmdbvid.media.ingest.settings import Target
 from lmdbvid.media.ingest.thinning import Thinning
 from lmdbvid.media.ingest.timeline import Timeline
 from lmdbvid.media.ingest.videos import IngestedVideo, ingest_video
-from lmdbvid.media.track import TrackReader, add_note
+from lmdbvid.media.track import Track, TrackReader, add_note
 
 from .cut import cut_sound, cut_track
 from .frames import frames_in
@@ -73,11 +73,9 @@ class Recording:
         timeline = whole.playback.timeline()
         frames = frames_in(timeline, stream)
         span = timeline.cut(frames)
-        track = cut_track(
-            TrackReader(whole.track, self._scratch), frames.start, span, spool, target, stream.frame_places
-        )
-        if stream.end and _reaches_past_end(stream, timeline):
-            add_note(track, _ENDS_EARLY)
+        reader = TrackReader(whole.track, self._scratch)
+        track = cut_track(reader, frames.start, span, spool, target, stream.frame_places)
+        _note_other_end(track, stream, frames, timeline)
         return IngestedVideo(track, whole.playback), span
 
     def sound(self, file: BinaryIO, playback: Playback, span: Timeline, spool: Spool) -> AudioTrack | None:
@@ -100,14 +98,10 @@ class Recording:
         with scratch.file:
             played = self._ingest(file, scratch, excerpt=survey.excerpt(frames))
             first = _find_span(span, played.playback, survey.playback)
-            track = cut_track(
-                TrackReader(played.track, scratch), first, span, spool, target, stream.frame_places
-            )
+            reader = TrackReader(played.track, scratch)
+            track = cut_track(reader, first, span, spool, target, stream.frame_places)
         track["damage"] = track["damage"] or damage
-        if stream.listed_frames and stream.start is None and frames.stop < survey.timeline.num_frames:
-            add_note(track, _UNLISTED_FRAMES, survey.timeline.num_frames - frames.stop)
-        if stream.end and is_past_end:
-            add_note(track, _ENDS_EARLY)
+        _note_other_end(track, stream, frames, survey.timeline)
         return IngestedVideo(track, survey.playback), span
 
     def _whole_video(self, file: BinaryIO) -> IngestedVideo:
@@ -127,11 +121,18 @@ def _find_span(span: Timeline, excerpt: Playback, whole: Playback) -> int:
     first = int(np.searchsorted(stamps, promised[0]))
     is_in_order = (np.diff(stamps) > 0).all()
     looks_the_same = (excerpt.stored_shape, excerpt.orientation) == (whole.stored_shape, whole.orientation)
-    if not (
-        is_in_order and looks_the_same and np.array_equal(stamps[first : first + len(promised)], promised)
-    ):
+    is_as_promised = np.array_equal(stamps[first : first + len(promised)], promised)
+    if not (is_in_order and looks_the_same and is_as_promised):
         raise SeekError
     return first
+
+
+def _note_other_end(track: Track, stream: StreamSource, frames: range, whole: Timeline) -> None:
+    """If the file is longer or shorter than the stream says."""
+    if stream.listed_frames and stream.start is None and frames.stop < whole.num_frames:
+        add_note(track, _UNLISTED_FRAMES, whole.num_frames - frames.stop)
+    if stream.end and _reaches_past_end(stream, whole):
+        add_note(track, _ENDS_EARLY)
 
 
 def _reaches_past_end(stream: StreamSource, whole: Timeline) -> bool:

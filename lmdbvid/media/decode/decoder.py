@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
 from lmdbvid.media.pixels.reference import to_rgb
-from lmdbvid.media.pixels.values import frame_values
+from lmdbvid.media.pixels.values import frame_values, plane_samples
 from lmdbvid.media.track import MAX_PIXELS, Codec, Track
 
 # A keyframe of these leaves a flushed decoder nothing of what it saw before, except for parameter sets.
 _STARTS_AFRESH = {"h264", "hevc", "vp8", "vp9", "av1"}
+_BYTE = np.dtype(np.uint8)
 
 
 class Resets(enum.IntEnum):
@@ -74,12 +75,7 @@ def frame_hash(frame: av.VideoFrame, codec: Codec, prefix: str | None = None) ->
         arrays = [frame_values(frame)]
     elif layout.is_planar and len(planes) == len(layout.components) and planes[0].line_size > 0:
         sample_bytes = (layout.components[0].bits + 7) // 8
-        arrays = [
-            np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[
-                :, : plane.width * sample_bytes
-            ]
-            for plane in planes
-        ]
+        arrays = [plane_samples(plane, _BYTE, sample_bytes) for plane in planes]
     else:
         arrays = [to_rgb(frame, (frame.height, frame.width))]
     return planes_hash(prefix or hash_prefix(frame), arrays)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -35,16 +36,18 @@ def arrange(media: Mapping[str, StreamSource], *, was_packed: bool) -> dict[str,
     """Pictures come first, since raw streams follow them. An item that `was_packed` has settled its turns."""
     if len(media) == 1:
         return {name: Arranged(stream) for name, stream in media.items()}
-    glances, first = {name: _glance(stream) for name, stream in media.items()}, next(iter(media))
-    is_raw = {
-        name: name != first and glances[name].holds_values if stream.raw is None else stream.raw
-        for name, stream in media.items()
-    }
+    glance = functools.cache(lambda name: _glance(media[name]))  # only at files that decide something
+    first = next(iter(media))
+    is_raw = {}
+    for name, stream in media.items():
+        is_raw[name] = (name != first and glance(name).holds_values) if stream.raw is None else stream.raw
     pictures = [name for name in media if not is_raw[name]]
-    times, arranged = times_as_large({name: glances[name].shape for name in pictures}), {}
+    times = times_as_large({name: glance(name).shape for name in pictures})
+    arranged = {}
     for name in sorted(media, key=is_raw.__getitem__):
-        follows = is_raw[name] and pictures and not was_packed
-        orientation = _orientation_beside(glances[pictures[0]], glances[name], name) if follows else 0
+        orientation = 0
+        if is_raw[name] and pictures and not was_packed and glance(pictures[0]).exif_orientation:
+            orientation = _orientation_beside(glance(pictures[0]), glance(name), name)
         stream = dataclasses.replace(media[name], raw=is_raw[name])
         arranged[name] = Arranged(stream, times.get(name, 1), orientation, name != first)
     return arranged
@@ -52,7 +55,7 @@ def arrange(media: Mapping[str, StreamSource], *, was_packed: bool) -> dict[str,
 
 def _orientation_beside(picture: _Glance, values: _Glance, name: str) -> int:
     """Tools draw a mask on a photo as it is stored, or as EXIF turns it. Only its shape can tell which."""
-    if not picture.exif_orientation or values.exif_orientation or not all(values.shape):
+    if values.exif_orientation or not all(values.shape):
         return 0
     picture_form, own_form = (np.sign(height - width) for height, width in (picture.shape, values.shape))
     if not (picture.exif_orientation & TRANSPOSE and picture_form and own_form):
@@ -84,9 +87,8 @@ def _glance_at(stream: StreamSource) -> _Glance:
             return _Glance((height, width), channels == 1 and dtype.itemsize > 1)
         if images.sniff(file.read(images.SNIFF_BYTES)):
             with images.opened(read_image_file(file)) as image:
-                has_ids = (
-                    image.mode == "P" and image.format != "GIF"
-                )  # which has no other way to hold colours
+                # A GIF has no other way to hold colours.
+                has_ids = image.mode == "P" and image.format != "GIF"
                 holds_values = (has_ids or images.is_deep(image)) and not getattr(image, "is_animated", False)
                 return _Glance((image.height, image.width), holds_values, images.exif_orientation(image))
         with open_container(file) as container:

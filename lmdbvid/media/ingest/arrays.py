@@ -15,7 +15,7 @@ from lmdbvid.media.track import MAX_PIXELS, Raw, Track
 from .files import StreamSource, open_file
 from .images.common import frame_files_timeline
 from .settings import Target
-from .spans.frames import frames_in
+from .spans.frames import steady_frames_in
 from .transcode import encode_thinned
 
 _MOST_CHANNELS = 256
@@ -44,9 +44,7 @@ def ingest_array(stream: StreamSource, fps: float, spool: Spool, target: Target)
     assert not isinstance(stream.media, list)
     with open_file(stream.media) as file:
         array = np.load(file, allow_pickle=False)
-    if stream.is_span:
-        span = frames_in(frame_files_timeline(len(array), fps), stream)
-        array = array[span.start : span.stop]
+    array = array[steady_frames_in(len(array), fps, stream)]
     target = target if target.codec else dataclasses.replace(target, codec="lossless", short_side=None)
     track = encode_thinned(array, frame_files_timeline(len(array), fps), spool, target)
     if target.raw:

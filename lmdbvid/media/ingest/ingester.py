@@ -20,7 +20,7 @@ from .files import File, StreamSource, name_of, open_file, read_image_file
 from .images.common import frame_files_timeline
 from .images.tracks import ingest_animation, ingest_images, ingest_still
 from .settings import Settings, Target
-from .spans.frames import frame_files_in
+from .spans.frames import steady_frames_in
 from .spans.recording import recording_of
 from .thinning import Thinning, keep_frames_at, thin_in_place
 from .videos import ingest_video
@@ -54,7 +54,7 @@ class Ingester:
         if stream.is_array:
             return ingest_array(stream, fps, spool, target)
         if isinstance(media, list):
-            files = frame_files_in(media, fps, stream)
+            files = media[steady_frames_in(len(media), fps, stream)]
             timeline = frame_files_timeline(len(files), fps)
             if places := stream.frame_places:
                 mean_fps = timeline.fps * len(places) / (places[-1] + 1)

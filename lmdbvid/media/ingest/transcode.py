@@ -5,13 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from typing import Any, cast
+from typing import Any
 
 import av
 import numpy as np
 from av.video.frame import PictureType
-from av.video.plane import VideoPlane
-from numpy.typing import NDArray
 
 from lmdbvid.errors import MediaError
 from lmdbvid.format.spool import Spool
@@ -20,7 +18,7 @@ from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels.colors import as_shown, has_alpha
 from lmdbvid.media.pixels.reference import reformat
 from lmdbvid.media.pixels.tone_map import ToneMap, of_frame
-from lmdbvid.media.tiles.planes import as_8_bit_rgb
+from lmdbvid.media.tiles.planes import as_8_bit_rgb, planes_of_frame
 from lmdbvid.media.track import Track, add_note
 
 from .encoders import ffv1_setup, lossy_setup, new_encoder
@@ -111,22 +109,18 @@ def encode_as_ffv1(
 ) -> Track:
     """Frames of this format keep their planes. Without one, they become the RGB that reading them gives."""
     encoder: _Encoder | None = None
-    for frame in frames:
-        first = _as_video_frame(frame)
-        encoder = encoder or _Encoder(
-            first, shape_of(first), Fraction(timeline.fps), spool, None, pixel_format
-        )
-        encoder.add(first)
+    for frame in map(_as_video_frame, frames):
+        if encoder is None:
+            encoder = _Encoder(frame, shape_of(frame), Fraction(timeline.fps), spool, None, pixel_format)
+        encoder.add(frame)
     assert encoder
     return encoder.finish(timeline) | {"origin": "expanded"}
 
 
 def _as_video_frame(frame: Frame) -> av.VideoFrame:
-    return (
-        frame
-        if isinstance(frame, av.VideoFrame)
-        else av.VideoFrame.from_ndarray(np.ascontiguousarray(as_8_bit_rgb(frame)), "rgb24")
-    )
+    if isinstance(frame, av.VideoFrame):
+        return frame
+    return av.VideoFrame.from_ndarray(np.ascontiguousarray(as_8_bit_rgb(frame)), "rgb24")
 
 
 class _Encoder:
@@ -138,10 +132,12 @@ class _Encoder:
         shape: tuple[int, int],
         fps: Fraction,
         spool: Spool,
-        settings: Target | None,
+        lossy: Target | None,
         pixel_format: str | None = None,
     ) -> None:
-        self._as_rgb, self._shape = not (settings or pixel_format), shape
+        """Unless it is `lossy`, it writes FFV1: the planes of `pixel_format`, or else RGB."""
+        self._shape = shape
+        self._as_rgb = not (lossy or pixel_format)
         self._color_options: dict[str, Any] = {}  # for converting frames to the encoder's colours
         self._num_frames = 0
         self._num_packets = 0
@@ -149,11 +145,11 @@ class _Encoder:
         self._shrinks = shape != shape_of(first)
 
         setup = ffv1_setup(pixel_format)
-        if settings and settings.codec:
+        if lossy and lossy.codec:
             has_fields = first.interlaced_frame and not self._shrinks  # shrinking blends them, as in reading
-            setup = lossy_setup(settings.codec, settings.crf, self._shape, has_fields=has_fields)
+            setup = lossy_setup(lossy.codec, lossy.crf, self._shape, has_fields=has_fields)
         self._context = context = new_encoder(setup, self._shape, fps)
-        if settings:
+        if lossy:
             self._keep_color(first, allow_full_range=setup.has_full_range)
         elif pixel_format:
             context.colorspace, context.color_range = first.colorspace, _range_of(first)
@@ -181,9 +177,8 @@ class _Encoder:
         else:
             has_yuv_matrix = first.colorspace not in (_MATRIX_RGB, _MATRIX_RESERVED)
             context.colorspace = first.colorspace if has_yuv_matrix else _MATRIX_UNSPECIFIED
-            context.color_range = (
-                _RANGE_FULL if _range_of(first) == _RANGE_FULL and allow_full_range else _RANGE_LIMITED
-            )
+            is_full = allow_full_range and _range_of(first) == _RANGE_FULL
+            context.color_range = _RANGE_FULL if is_full else _RANGE_LIMITED
         self._color_options["dst_color_range"] = context.color_range
 
     def add(self, frame: Frame) -> None:
@@ -245,11 +240,6 @@ def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:
     copy = av.VideoFrame(frame.width, frame.height, frame.format.name)
     copy.colorspace = frame.colorspace
     copy.color_range = frame.color_range
-    for source, target in zip(frame.planes, copy.planes, strict=True):
-        _plane_pixels(target)[:] = _plane_pixels(source)
+    for source, target in zip(planes_of_frame(frame), planes_of_frame(copy), strict=True):
+        target[...] = source
     return copy
-
-
-def _plane_pixels(plane: VideoPlane) -> NDArray[np.uint8]:
-    rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, plane.line_size)
-    return rows[:, : plane.width]

@@ -40,7 +40,6 @@ def ingest_video(
     else:
         video = _encode(play, spool, target)
     _describe_source(video.track, video.playback)
-    add_notes(video.track, _notes_on(video.playback))
     return video
 
 
@@ -85,13 +84,6 @@ def _encode_at_lower_rate(play: Callable[[], Playback], spool: Spool, target: Ta
     return IngestedVideo(track, first_pass)
 
 
-def _notes_on(playback: Playback) -> dict[str, int]:
-    return {
-        _OTHER_TRACKS: playback.num_other_streams,
-        _RESIZED: playback.num_resized_frames,
-    }
-
-
 def _describe_source(track: Track, playback: Playback) -> None:
     """Add what the packets do not say. Size and pixel aspect are recorded as they are displayed."""
     set_orientation(track, playback.orientation)
@@ -105,3 +97,4 @@ def _describe_source(track: Track, playback: Playback) -> None:
     else:
         track["deep"] = playback.deep and keeps_bits(track)
     track["damage"] = playback.damage
+    add_notes(track, {_OTHER_TRACKS: playback.num_other_streams, _RESIZED: playback.num_resized_frames})

@@ -14,6 +14,7 @@ from lmdbvid.media.pixels.orientation import box_in_frame, displayed_part
 from lmdbvid.media.pixels.reference import INTERPOLATIONS, reformat, to_rgb
 from lmdbvid.media.pixels.spec import FrameSpec
 from lmdbvid.media.pixels.values import Values
+from lmdbvid.media.tiles.planes import with_three_channels
 from lmdbvid.media.track import Track, stored_shape
 
 from .images import has_deep_channels, values
@@ -25,8 +26,7 @@ _FROM_8_BITS = np.uint16(257)  # 255 becomes 65535
 def decode_image(data: Bytes) -> Values:
     """RGB, as stored, with as many of the file's bits as 16 can hold."""
     with images.opened(data) as image:
-        pixels = all_bits(image, data)
-    return pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels
+        return with_three_channels(all_bits(image, data))
 
 
 def all_bits(image: Image.Image, data: Bytes) -> Values:
@@ -73,13 +73,9 @@ def resize(pixels: NDArray[np.uint16], size: tuple[int, int], interpolation: str
     """Pillow has no 16-bit colour, so each channel goes alone, as floats."""
     if pixels.shape[:2] == size:
         return pixels
-    channels = [
-        Image.fromarray(pixels[..., channel].astype(np.float32)).resize(
-            size[::-1], INTERPOLATIONS[interpolation]
-        )
-        for channel in range(pixels.shape[2])
-    ]
-    resized: NDArray[np.uint16] = (
-        np.rint(np.dstack([*map(np.asarray, channels)])).clip(0, _WHITE).astype(np.uint16)
-    )
+    resized = np.empty((*size, pixels.shape[2]), np.uint16)
+    for channel in range(pixels.shape[2]):
+        image = Image.fromarray(pixels[..., channel].astype(np.float32))
+        image = image.resize(size[::-1], INTERPOLATIONS[interpolation])
+        resized[..., channel] = np.rint(np.asarray(image)).clip(0, _WHITE)
     return resized

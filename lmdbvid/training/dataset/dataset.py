@@ -154,8 +154,10 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
         self._frames: Picker | Windows | Literal[0]
         if isinstance(frames, Windows):
             self._frames = frames
+        elif callable(frames) or checks.whole("frames", frames, 0):
+            self._frames = as_picker(frames)
         else:
-            self._frames = as_picker(frames) if callable(frames) or checks.whole("frames", frames, 0) else 0
+            self._frames = 0
         self.window_index = WindowIndex(self.rows.row_table, windows) if windows else None
 
     @property

@@ -31,9 +31,9 @@ _TORCH_TYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in A
 
 
 def checked_fields(fields: Sequence[str | Coordinates]) -> tuple[str | Coordinates, ...]:
-    fields = fields if isinstance(fields, str) else tuple(fields)
-    checks.names("fields", fields if isinstance(fields, str) else names_of(fields))
-    return tuple(fields)
+    checked = tuple(fields)
+    checks.names("fields", fields if isinstance(fields, str) else names_of(checked))
+    return checked
 
 
 def names_of(fields: Sequence[str | Coordinates]) -> list[str]:
@@ -93,9 +93,8 @@ def place(plan: SamplePlan, field: Coordinates, defaults: Mapping[str, Any]) -> 
 
 
 def _shot_of(plan: SamplePlan, field: Coordinates) -> Shot | None:
-    return next(
-        (shot for shot in plan.shots if shot.entry.name == (field.view or plan.entries[0].name)), None
-    )
+    name = field.view or plan.entries[0].name
+    return next((shot for shot in plan.shots if shot.entry.name == name), None)
 
 
 def _read_value(video: Video, name: str, defaults: Mapping[str, Any], context: SampleContext) -> Any:

@@ -19,7 +19,7 @@ from lmdbvid.packs.video import Video, reader_of
 Picker = Callable[[Video, np.random.Generator], ArrayLike]
 
 _TIMESTAMP_SLACK_SECONDS = 2.002e-3  # containers may round times to the millisecond
-_SAME_RATE = 0.01  # 23.976 fps passes for 24
+SAME_RATE = 0.01  # 23.976 fps passes for 24
 
 
 def spread(room: int, views: int) -> list[int]:
@@ -137,7 +137,7 @@ def _evenly_counted(video: Video, seconds: NDArray[np.float64], fps: float) -> N
     wherever that stays within a frame of the time.
     """
     by_time = video.frames_at(seconds)
-    step = 1.0 if math.isclose(video.fps, fps, rel_tol=_SAME_RATE) else video.fps / fps
+    step = 1.0 if math.isclose(video.fps, fps, rel_tol=SAME_RATE) else video.fps / fps
     offsets = (np.arange(seconds.shape[1]) * step + ROUNDING_SECONDS * video.fps).astype(np.int64)
     counted = np.minimum(by_time[:, :1] + offsets, video.num_frames - 1)
     errors = video.times_of(counted.ravel()).reshape(counted.shape) - seconds

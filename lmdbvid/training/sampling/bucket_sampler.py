@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from lmdbvid.errors import InputError
+from lmdbvid.training.dataset.pickers import SAME_RATE
 from lmdbvid.training.dataset.seeds import Draw
 from lmdbvid.training.dataset.wrappers import Parts
 
@@ -21,7 +22,6 @@ from .buckets import Buckets, NoBucket
 from .permutation import permute
 from .sampler import Cursor, ResumableSampler
 
-_SAME_RATE = 0.99  # 23.976 fps passes for 24
 _BLOCK_BATCHES = 1024  # how many are computed at once
 _RANKS_FROM = "ranks_from_"  # in a state, followed by a position
 _ASSIGNED_ROW = np.dtype([("bucket", np.int32), ("repeats_frames", np.bool_)])
@@ -169,7 +169,7 @@ def _assign_rows(dataset: Any, buckets: Buckets) -> NDArray[np.void]:
         rows = np.zeros(len(page), _ASSIGNED_ROW)
         rows["bucket"] = buckets.buckets_of_page(page, first, dataset.video)
         if buckets.fps is not None:
-            is_slower = page["fps"] < buckets.fps * _SAME_RATE
+            is_slower = page["fps"] < buckets.fps * (1 - SAME_RATE)
             rows["repeats_frames"] = is_slower & np.isin(rows["bucket"], buckets_of_clips)
         pages.append(rows)
         first += len(page)

@@ -67,9 +67,8 @@ class PictureLoader:
 
     def _upright(self, image: Image.Image, data: bytes) -> Values:
         shape = (image.height, image.width)
-        shrinks, is_jpeg = self._target.shrunk(shape) != shape, image.format in _JPEG_FORMATS
-        is_deep = images.is_deep(image) or has_deep_channels(image, data)
-        if self._target.is_lossless and is_jpeg and not shrinks:
+        shrinks = self._target.shrunk(shape) != shape
+        if self._target.is_lossless and image.format in _JPEG_FORMATS and not shrinks:
             raise StaysAFileError  # it is smaller so, and its index makes it quick
         stored = all_bits(image, data) if self._target.is_lossless and image.mode != "F" else None
         values = images.shown_pixels(image, data)
@@ -77,7 +76,7 @@ class PictureLoader:
             values = stored  # which gives its pixels of 8 bits and of 16, as shown and as stored
         elif self._target.is_lossless and not shrinks:
             raise StaysAFileError
-        elif is_deep:
+        elif _is_deep(image, data):
             self._notes[BITS_DROPPED] += 1
         return np.ascontiguousarray(turned(values, images.exif_orientation(image)))
 
@@ -106,7 +105,7 @@ class PictureLoader:
                 raise MediaError(
                     "it is an animated JPEG XL, of which only one frame decodes; convert it to a video"
                 )
-            self._is_deep |= images.is_deep(image) or has_deep_channels(image, data)
+            self._is_deep |= _is_deep(image, data)
             if image.format not in _JPEG_FORMATS:  # whose further pictures are previews and gain maps
                 self._notes[PAGES_LEFT_OUT] += count_pages(image) - 1
         return decoded
@@ -125,6 +124,10 @@ def check(image: Image.Image, data: bytes) -> StoredFile:
         stored_shape = images.pixels(image).shape[:2]
     orientation = images.exif_orientation(image)
     return StoredFile(ImageFacts(codec_name, turn_shape(stored_shape, orientation), orientation), data, index)
+
+
+def _is_deep(image: Image.Image, data: bytes) -> bool:
+    return images.is_deep(image) or has_deep_channels(image, data)
 
 
 def _looks_like_mask(image: Image.Image) -> bool:

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from lmdbvid.errors import MediaError
-from lmdbvid.media.ingest.files import File, StreamSource
+from lmdbvid.media.ingest.files import StreamSource
 from lmdbvid.media.ingest.timeline import Timeline, steady_timeline
 from lmdbvid.media.spans import frames_between
 
@@ -28,8 +28,9 @@ def frames_in(timeline: Timeline, stream: StreamSource) -> range:
     return frames
 
 
-def frame_files_in(files: list[File], fps: float, stream: StreamSource) -> list[File]:
-    if not (files and stream.is_span):
-        return files
-    frames = frames_in(steady_timeline(len(files), Fraction(fps).limit_denominator(1001)), stream)
-    return files[frames.start : frames.stop]
+def steady_frames_in(num_frames: int, fps: float, stream: StreamSource) -> slice:
+    """Of frame files, or of an array."""
+    if not (num_frames and stream.is_span):
+        return slice(None)
+    frames = frames_in(steady_timeline(num_frames, Fraction(fps).limit_denominator(1001)), stream)
+    return slice(frames.start, frames.stop)

@@ -42,7 +42,8 @@ def write_video(
     reader: TrackReader, sound: AudioTrack | None, file: BinaryIO, name: str, spool: Spool
 ) -> None:
     """As FFV1, by way of `spool`."""
-    old, is_mixed = reader.track, bool((reader.packet_rows()["flags"] & AS_RGB).any())
+    old = reader.track
+    is_mixed = bool((reader.packet_rows()["flags"] & AS_RGB).any())
     pixel_format = None if is_mixed else old["tiles"].get("pixel_format")
     track = encode_as_ffv1(_pictures(reader), timeline_of(reader), spool, pixel_format)
     track["orientation"], track["pixel_aspect"] = old["orientation"], old["pixel_aspect"]
@@ -58,11 +59,15 @@ def _as_png(values: Values, palette: bytes | None) -> bytes:
     height, width, channels = values.shape
     if values.dtype == np.uint16 and channels > 1:  # which Pillow cannot write
         encoder = av.CodecContext.create("png", "w")
-        encoder.height, encoder.width, encoder.time_base = height, width, Fraction(1)
-        encoder.pix_fmt, encoder.thread_count = "rgb48be" if channels == 3 else "rgba64be", 1
+        encoder.height = height
+        encoder.width = width
+        encoder.time_base = Fraction(1)
+        encoder.pix_fmt = "rgb48be" if channels == 3 else "rgba64be"
+        encoder.thread_count = 1
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(values), encoder.pix_fmt)
         return b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
-    image, file = Image.fromarray(values[..., 0] if channels == 1 else values), io.BytesIO()
+    image = Image.fromarray(values[..., 0] if channels == 1 else values)
+    file = io.BytesIO()
     if palette:
         image.putpalette(palette)
     image.save(file, "PNG", compress_level=1)

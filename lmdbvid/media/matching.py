@@ -47,9 +47,8 @@ def true_size(track: Track, streams: Iterable[Track]) -> tuple[int, int]:
     height, width, (pixel_width, pixel_height) = track["height"], track["width"], track["pixel_aspect"]
     if "raw" in track and pixel_width == pixel_height:
         for other in streams:
-            if "raw" not in other and math.isclose(
-                other["width"] / other["height"], width / height, rel_tol=0.02
-            ):
+            has_its_shape = math.isclose(other["width"] / other["height"], width / height, rel_tol=0.02)
+            if "raw" not in other and has_its_shape:
                 pixel_width, pixel_height = other["pixel_aspect"]
                 break
     if abs(pixel_width - pixel_height) <= _NEARLY_SQUARE * pixel_height:

@@ -132,9 +132,8 @@ def _add_copy_stream(output: OutputContainer, codec_name: str, **placeholders: A
 def _add_stream_with_lead_in(output: OutputContainer, codec: AudioCodec, lead_in_samples: int) -> Any:
     """PyAV cannot set a lead-in, but takes it from a Matroska template, where it replaces an unneeded ID."""
     is_aac = codec["name"] == "aac"  # the muxer takes no AAC without its header, so another codec is renamed
-    data = _one_packet_file(
-        "matroska", "ac3" if is_aac else codec["name"], {"rate": codec["rate"]}
-    ).getvalue()
+    name = "ac3" if is_aac else codec["name"]
+    data = _one_packet_file("matroska", name, {"rate": codec["rate"]}).getvalue()
     if is_aac:
         data = data.replace(b"A_AC3", b"A_AAC")
     element = _CODEC_DELAY + round(lead_in_samples * 1e9 / codec["rate"]).to_bytes(8)  # in nanoseconds

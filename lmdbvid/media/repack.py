@@ -57,7 +57,8 @@ def repack_tracks(readers: dict[str, TrackReader], spool: Spool, settings: Setti
 
 
 def _repack(reader: TrackReader, spool: Spool, target: Target) -> Track:
-    old, is_still = reader.track, reader.track["fps"] == 0 and reader.track["kind"] != "video"
+    old = reader.track
+    is_still = reader.track["fps"] == 0 and reader.track["kind"] != "video"
     is_encoded = target.is_lossless or (target.codec and not is_still)
     is_thinned = target.raw and len(target.thinning.kept_of(reader.num_frames)) < reader.num_frames
     is_shrunk = is_still and target.shrunk(reader.shape) != reader.shape
@@ -72,7 +73,8 @@ def _repack(reader: TrackReader, spool: Spool, target: Target) -> Track:
         track = _from_frames(reader, spool, dataclasses.replace(target, codec=target.codec or "lossless"))
     if target.raw:
         track["raw"] = old["raw"]
-    track["deep"], track["damage"] = old["deep"] and keeps_bits(track), old["damage"]
+    track["deep"] = old["deep"] and keeps_bits(track)
+    track["damage"] = old["damage"]
     if was_shrunk(old):
         set_source_size(track, old.get("source_size"))
     if "notes" in old:
@@ -91,7 +93,9 @@ def copy_sound(sound: AudioTrack, blob: Blob, spool: Spool) -> AudioTrack:
 
 def _copy(reader: TrackReader, spool: Spool, target: Target) -> Track:
     """JPEGs get their indexes anew, and a video of release 0.1 its tone map."""
-    track, rows, indexes = copy.deepcopy(reader.track), reader.table.whole().copy(), []
+    track = copy.deepcopy(reader.track)
+    rows = reader.table.whole().copy()
+    indexes = []
     for number, data in enumerate(reader.blob.read(extents(reader.packet_rows()))):
         rows["offset"][number] = spool.append(data)[0]
         if track["kind"] == "images" and not target.raw:

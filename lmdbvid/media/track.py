@@ -223,7 +223,8 @@ class TrackReader:
 
     def fps_of(self, frames: range) -> float:
         """Their mean rate: the whole track's, which has no rounding in it, if that is true to a frame."""
-        seconds, fps = self.start_seconds(frames.stop) - self.start_seconds(frames.start), self.track["fps"]
+        seconds = self.start_seconds(frames.stop) - self.start_seconds(frames.start)
+        fps = self.track["fps"]
         return fps if not fps or abs(seconds * fps - len(frames)) < 1 else len(frames) / seconds
 
     @property

@@ -184,7 +184,9 @@ class _Redirected:
     """
 
     def __init__(self, module: types.ModuleType, name: str) -> None:
-        self._module_name, self._name, self._original = module.__name__, name, getattr(module, name)
+        self._module_name = module.__name__
+        self._name = name
+        self._original = getattr(module, name)
         functools.update_wrapper(self, self._original)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

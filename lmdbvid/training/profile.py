@@ -41,7 +41,8 @@ class _Request(NamedTuple):
     rng: np.random.Generator
 
     def output_for(self, video: Video) -> Output:
-        frames, crop = self.picker(video, self.rng).tolist(), self.cropper(video, self.rng)
+        frames = self.picker(video, self.rng).tolist()
+        crop = self.cropper(video, self.rng)
         assert isinstance(crop, Crop)
         return Output(frames, crop, np.zeros((len(frames), *crop.shape, 3), np.uint8))
 
@@ -57,7 +58,8 @@ def profile(
     request = _Request(Clip(frames, stride=stride), cropper, np.random.default_rng())
     spent, clips = dict.fromkeys(("read", "decode", "convert"), 0.0), 0
     for video, finding_seconds in _random_videos(store, seconds, request.rng):
-        spent["read"], clips = spent["read"] + finding_seconds, clips + 1
+        spent["read"] += finding_seconds
+        clips += 1
         for stage, stage_seconds in _time_stages(reader_of(video), request.output_for(video)).items():
             spent[stage] += stage_seconds
     total = sum(spent.values())
@@ -146,7 +148,8 @@ def _compare_storage(
 
 def _try_ways(video: Video, request: _Request, ways: dict[str, Settings], spool: Spool) -> dict[str, Any]:
     """On the video's first frames. Nothing, if some way cannot hold them."""
-    whole, span = reader_of(video), request.picker.length * (request.picker.stride or 1)
+    whole = reader_of(video)
+    span = request.picker.length * (request.picker.stride or 1)
     count = min(whole.num_frames, max(span, _FEWEST_TRIED_FRAMES), _MOST_TRIED_FRAMES)
     start = TrackReader(whole.track | {"frames": count}, whole.blob)
     readers = {_AS_IT_IS: whole}
@@ -199,9 +202,8 @@ def _squared_error(one: TrackReader, other: TrackReader) -> float:
     """The mean, in RGB, over some frames."""
     frames, spec = range(0, one.num_frames, 7), FrameSpec((0, 0, *one.shape))
     both = (iter_pixels(reader, frames, spec, np.dtype(np.uint8)) for reader in (one, other))
-    return float(
-        np.mean([np.square(a - b.astype(float)).mean() for (_, a), (_, b) in zip(*both, strict=True)])
-    )
+    errors = [np.square(a - b.astype(float)).mean() for (_, a), (_, b) in zip(*both, strict=True)]
+    return float(np.mean(errors))
 
 
 def _advice(read_share: float, storage: list[dict[str, Any]]) -> list[str]:

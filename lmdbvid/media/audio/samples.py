@@ -52,14 +52,19 @@ class Resampler:
     """Of a sound that comes in pieces. It holds a few samples back until the next piece or `finish`."""
 
     def __init__(self, rate: int, layout: str, new_rate: int, new_layout: str) -> None:
-        self.rate, self.layout, self._channels, self._taken = rate, layout, num_channels(new_layout), 0
+        self.rate = rate
+        self.layout = layout
+        self._channels = num_channels(new_layout)
+        self._taken = 0
         options = _KEEP_LEVEL if layout != new_layout else None
         # Threads would hang a forked child.
         self._resampler = av.AudioResampler("flt", new_layout, new_rate, options=options, threads=1)
 
     def add(self, samples: Samples) -> Samples:
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples).reshape(1, -1), "flt", self.layout)
-        frame.sample_rate, frame.pts, frame.time_base = self.rate, self._taken, Fraction(1, self.rate)
+        frame.sample_rate = self.rate
+        frame.pts = self._taken
+        frame.time_base = Fraction(1, self.rate)
         self._taken += len(samples)
         return join(map(from_frame, self._resampler.resample(frame)), self._channels)
 

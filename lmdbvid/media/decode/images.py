@@ -87,9 +87,9 @@ def opened(data: Bytes, *, ignore_bad_metadata: bool = True) -> Iterator[Image.I
     except Image.DecompressionBombError as error:
         raise MediaError(f"{error} Scale it down first") from None
     except UnidentifiedImageError:
-        cause = (
-            "it is damaged, or has several channels of floats" if name == "TIFF" else "its header is damaged"
-        )
+        cause = "its header is damaged"
+        if name == "TIFF":
+            cause = "it is damaged, or has several channels of floats"
         raise MediaError(f"it begins like a {name} image, but {cause}") from None
     except PILLOW_ERRORS as error:
         raise MediaError(f"it is a damaged {name} image ({error})") from None
@@ -144,7 +144,8 @@ def shown_pixels(image: Image.Image, data: Bytes) -> NDArray[np.uint8]:
     if image.mode == "CMYK" and (transform := colors.to_srgb(profile, "CMYK")):
         return np.asarray(transform.apply(image))
     is_grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
-    rgb, recolor = pixels(image), _tone_map_of(data) or colors.of_profile(profile, is_grey=is_grey)
+    rgb = pixels(image)
+    recolor = _tone_map_of(data) or colors.of_profile(profile, is_grey=is_grey)
     if recolor:
         rgb = rgb.copy()
         recolor(rgb)

@@ -47,7 +47,8 @@ def decode_part(file: Bytes, index: Bytes, uses: Sequence[Converter]) -> Part | 
 
 
 def _sample() -> tuple[bytes, Image.Image]:
-    file, noise = io.BytesIO(), np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    file = io.BytesIO()
+    noise = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
     Image.fromarray(noise).save(file, "JPEG")
     return file.getvalue(), JpegImagePlugin.JpegImageFile(io.BytesIO(file.getvalue()))
 

@@ -46,14 +46,10 @@ def margins_of(stream: av.VideoStream) -> Margins:
 
 def margins_in(track: Track) -> Margins:
     """Those that `apply` has cut off, in pixels of its decoded frames."""
-    crop, (height, width) = (
-        track["container_crop"],
-        turn_shape((track["height"], track["width"]), track["orientation"]),
-    )
-    bottom, right = (
-        crop["decoded_height"] - crop["top"] - height,
-        crop["decoded_width"] - crop["left"] - width,
-    )
+    crop = track["container_crop"]
+    height, width = turn_shape((track["height"], track["width"]), track["orientation"])
+    bottom = crop["decoded_height"] - crop["top"] - height
+    right = crop["decoded_width"] - crop["left"] - width
     return Margins(crop["top"], bottom, crop["left"], right)
 
 
@@ -68,8 +64,6 @@ def apply(track: Track, margins: Margins, source_shape: tuple[int, int]) -> None
     track["container_crop"] = ContainerCrop(top=top, left=left, decoded_height=height, decoded_width=width)
     track["height"], track["width"] = turn_shape(shape, track["orientation"])
     if "source_size" in track:
-        cropped = (
-            source_shape[0] - margins.top - margins.bottom,
-            source_shape[1] - margins.left - margins.right,
-        )
-        track["source_size"] = list(turn_shape(cropped, track["orientation"]))
+        source_height = source_shape[0] - margins.top - margins.bottom
+        source_width = source_shape[1] - margins.left - margins.right
+        track["source_size"] = list(turn_shape((source_height, source_width), track["orientation"]))

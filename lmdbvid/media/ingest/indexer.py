@@ -69,11 +69,10 @@ class Indexer:
         }
         if side_data:
             codec["side_data"][number] = side_data
+            self._is_plain = False
+        elif self._is_plain:
+            self._is_plain = bitstream.is_plain_h264(codec, number, data, is_keyframe=packet.is_keyframe)
         role = bitstream.packet_role(codec["name"], codec["extradata"], data)
-        is_plain = self._is_plain and not side_data
-        self._is_plain = is_plain and bitstream.is_plain_h264(
-            codec, number, data, is_keyframe=packet.is_keyframe
-        )
         offset, size, checksum = self._spool.append(data)
         self._packets.append(
             offset=offset,

@@ -178,10 +178,8 @@ class Playback:
         """WebM has it beside each packet, and only libvpx decodes that."""
         tags = {name.lower(): value for name, value in self._stream.metadata.items()}
         if tags.get("alpha_mode") == "1" and self.codec["name"] in _DECODERS_WITH_ALPHA:
-            self.codec["decoder"], self.codec["pixel_format"] = (
-                _DECODERS_WITH_ALPHA[self.codec["name"]],
-                "yuva420p",
-            )
+            self.codec["decoder"] = _DECODERS_WITH_ALPHA[self.codec["name"]]
+            self.codec["pixel_format"] = "yuva420p"
             self._decoder = open_decoder(self.codec)
 
     def _declared_fps(self) -> Fraction:

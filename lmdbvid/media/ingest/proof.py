@@ -22,7 +22,8 @@ _TRIED_PACKETS = 9  # from the first entry point and from the last
 
 def passes_spot_check(rows: NDArray[np.void], num_frames: int, codec: Codec, blob: Blob) -> bool:
     """Fill in `entry` for plain H.264. This finds the faults that all of its shortcuts would have."""
-    frame_rows, keyframes = rows[:num_frames], np.flatnonzero(rows["flags"] & KEYFRAME)
+    frame_rows = rows[:num_frames]
+    keyframes = np.flatnonzero(rows["flags"] & KEYFRAME)
     if not len(keyframes) or keyframes[0] != 0:
         return False
     entries = frame_rows["entry"] = keyframes[np.searchsorted(keyframes, frame_rows["packet"], "right") - 1]

@@ -30,9 +30,8 @@ class Settings:
     def target(self, thinning: Thinning, *, raw: bool, times: int = 1) -> Target:
         codec = (self.codec or DEFAULT_CODEC) if self.transcode else None
         if raw:  # which is never shrunk, and loses nothing
-            return Target(
-                thinning, codec if codec == "lossless" else None, raw=True, keep_damaged=self.keep_damaged
-            )
+            codec = codec if codec == "lossless" else None
+            return Target(thinning, codec, raw=True, keep_damaged=self.keep_damaged)
         crf = DEFAULT_CRF if self.crf is None else self.crf
         return Target(thinning, codec, crf, self.short_side, times, keep_damaged=self.keep_damaged)
 
@@ -67,11 +66,8 @@ class Target:
         short = long = self.short_side
         if old_short != old_long:
             long = min(old_long, multiple * round(old_long * short / old_short / multiple))
-        return (
-            (self.times * short, self.times * long)
-            if shape[0] < shape[1]
-            else (self.times * long, self.times * short)
-        )
+        short, long = self.times * short, self.times * long
+        return (short, long) if shape[0] < shape[1] else (long, short)
 
 
 def times_as_large(shapes: Mapping[str, Shape]) -> dict[str, int]:

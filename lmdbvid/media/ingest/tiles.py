@@ -36,13 +36,13 @@ class TileEncoder:
         self._shrinks = shape != shape_of(first)
         self._rows = RowBuffer(ROW)
         first = self._prepared(first)
-        tiles = (
-            planes.describe_frame(first)
-            if isinstance(first, av.VideoFrame)
-            else planes.describe_values(first)
-        )
+        if isinstance(first, av.VideoFrame):
+            tiles = planes.describe_frame(first)
+        else:
+            tiles = planes.describe_values(first)
         self._tiles: Tiles = tiles or planes.describe_values(np.empty((*shape, 3), np.uint8))
-        self._layout, self._look = Layout(*self._tiles["layout"]), _look_of(first) if tiles else None
+        self._layout = Layout(*self._tiles["layout"])
+        self._look = _look_of(first) if tiles else None
 
     def _prepared(self, frame: Frame) -> Frame:
         if not isinstance(frame, av.VideoFrame):
@@ -66,7 +66,8 @@ class TileEncoder:
             layout, flags = RGB24, flags | AS_RGB
             own_planes = planes.planes_of_values(self._as_rgb(frame), layout)
         elif isinstance(frame, av.VideoFrame):
-            own_planes, flags = planes.planes_of_frame(frame), flags | INTERLACED * frame.interlaced_frame
+            own_planes = planes.planes_of_frame(frame)
+            flags |= INTERLACED * frame.interlaced_frame
         else:
             own_planes = planes.planes_of_values(frame, layout)
         packet, directory_checksum = codec.encode(own_planes, layout)
@@ -93,11 +94,9 @@ class TileEncoder:
             raise MediaError(
                 f"frame {len(self._rows)} has another size or kind of pixels than the first; {_WAY_OUT}"
             )
-        return (
-            as_shown(frame, self._shape, None)
-            if isinstance(frame, av.VideoFrame)
-            else to_rgb(frame, self._shape)
-        )
+        if isinstance(frame, av.VideoFrame):
+            return as_shown(frame, self._shape, None)
+        return to_rgb(frame, self._shape)
 
     def finish(self, timeline: Timeline) -> Track:
         rows = self._rows.to_array()

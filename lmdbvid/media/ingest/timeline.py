@@ -45,10 +45,8 @@ class Timeline(NamedTuple):
 
     def start_seconds(self, frame: int) -> float:
         """This and `frames_at` are as in a TrackReader."""
-        return float(
-            (self.duration_ticks if frame == self.num_frames else int(self.frame_ticks[frame]))
-            * self.time_base
-        )
+        ticks = self.duration_ticks if frame == self.num_frames else int(self.frame_ticks[frame])
+        return float(ticks * self.time_base)
 
     def frames_at(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
         ticks = (seconds + self.tolerance_seconds) / float(self.time_base)

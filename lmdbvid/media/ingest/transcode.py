@@ -152,7 +152,8 @@ class _Encoder:
         if lossy:
             self._keep_color(first, allow_full_range=setup.has_full_range)
         elif pixel_format:
-            context.colorspace, context.color_range = first.colorspace, _range_of(first)
+            context.colorspace = first.colorspace
+            context.color_range = _range_of(first)
             context.color_primaries, context.color_trc = first.color_primaries, first.color_trc
         try:
             context.open()

@@ -29,7 +29,8 @@ def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     if _MODES.get(profile[16:20]) != mode:
         return None
     try:
-        srgb, shared = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE  # as threads need
+        srgb = ImageCms.createProfile("sRGB")
+        shared = ImageCms.Flags.NOCACHE  # as threads need
         return ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB", flags=shared)
     except ImageCms.PyCMSError:
         return None
@@ -70,9 +71,8 @@ def as_shown(
 ) -> Pixels:
     """As `to_rgb`, of only `box`."""
     if tone_map:
-        pixels = np.array(
-            reformat(frame, shape, "rgb24", interpolation=_ACCURATELY).to_ndarray()[box], np.uint8
-        )
+        rgb = reformat(frame, shape, "rgb24", interpolation=_ACCURATELY)
+        pixels = np.array(rgb.to_ndarray()[box], np.uint8)
         tone_map(pixels)
     else:
         pixels = to_rgb(frame, shape)[box]

@@ -42,8 +42,12 @@ class Converter:
     """
 
     def __init__(self, track: Track, spec: FrameSpec, *, shows: bool, tone_map: Recolor | None) -> None:
-        self.spec, self._orientation, self.shows, self.tone_map = spec, track["orientation"], shows, tone_map
-        self.stored_shape, self.stored_box = stored_shape(track), box_in_frame(spec.box, track)
+        self.spec = spec
+        self._orientation = track["orientation"]
+        self.shows = shows
+        self.tone_map = tone_map
+        self.stored_shape = stored_shape(track)
+        self.stored_box = box_in_frame(spec.box, track)
         self._painters: dict[tuple[Layout, bool], core.native.Painter | None] = {}
 
     def write(self, picture: Picture, out: NDArray[np.uint8]) -> None:
@@ -75,7 +79,8 @@ class Converter:
         if isinstance(picture, VideoFrame) and self.shows:
             return as_shown(picture, self.stored_shape, recolor, box)
         if isinstance(picture, Part):
-            pixels, cutter = np.empty((height, width, 3), np.uint8), self._cutter(picture.layout)
+            pixels = np.empty((height, width, 3), np.uint8)
+            cutter = self._cutter(picture.layout)
             assert cutter  # or it would not be given a part
             core.native.paint_part(cutter, picture.planes, picture.box, picture.tags, pixels)
         else:
@@ -89,9 +94,9 @@ class Converter:
         """False if that is not for the core to do."""
         if isinstance(picture, Part):
             painter = self._painter(picture.layout, flip)
-            return painter is not None and core.native.paint_part(
-                painter, picture.planes, picture.box, picture.tags, out
-            )
+            if painter is None:
+                return False
+            return core.native.paint_part(painter, picture.planes, picture.box, picture.tags, out)
         if isinstance(picture, VideoFrame) and (picture.height, picture.width) == self.stored_shape:
             layout = self._layout_of(picture.format.name)
             painter = self._painter(layout, flip) if layout else None
@@ -119,7 +124,8 @@ class Converter:
             is_grey_jpeg = layout.model == Model.JPEG_YUV and layout.planes == 1
             is_exact = not spec.resizes and not self.tone_map  # for which `as_shown` rounds in another way
             if is_exact or (spec.may_approximate and not is_grey_jpeg):
-                size, turn = turn_shape(spec.scaled, self._orientation), self._orientation ^ FLIP_X * flip
+                size = turn_shape(spec.scaled, self._orientation)
+                turn = self._orientation ^ FLIP_X * flip
                 painter = make_painter(
                     layout, self.stored_shape, self.stored_box, size, turn, spec.interpolation
                 )

@@ -93,9 +93,8 @@ def _sampled(primaries: int, transfer: int, screen: bytes) -> bytes:
     decoder = av.CodecContext.create("rawvideo", "r")
     decoder.height, decoder.width, decoder.pix_fmt = _SIDE, _SIDE * _SIDE, "rgb48le"
     decoder.color_primaries, decoder.color_trc = primaries, transfer
-    (frame,) = decoder.decode(
-        make_packet(grid.tobytes(), {"mastering_display_metadata": screen} if screen else None)
-    )
+    side_data = {"mastering_display_metadata": screen} if screen else None
+    (frame,) = decoder.decode(make_packet(grid.tobytes(), side_data))
     graph = av.filter.Graph()
     graph.threads = 1
     graph.link_nodes(

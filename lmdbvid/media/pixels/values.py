@@ -37,9 +37,8 @@ def frame_values(frame: VideoFrame) -> Values:
     if (packed := _PACKED.fullmatch(name)) and name not in _FEWER_THAN_8_BITS:
         letters, dtype = packed["letters"], _dtype("u2", packed["order"])
         channels = [letters.index(letter) for letter in "yrgba" if letter in letters]
-        return plane_samples(frame.planes[0], dtype, len(letters))[..., channels].astype(
-            dtype.newbyteorder("=")
-        )
+        samples = plane_samples(frame.planes[0], dtype, len(letters))
+        return samples[..., channels].astype(dtype.newbyteorder("="))
     raise MediaError(
         f"its pixels are {name}, which have no exact values as a raw stream. Pack it as a picture, or make "
         "it again as grey or RGB video (ffmpeg -c:v ffv1 -pix_fmt gray16le) or as PNG frames"

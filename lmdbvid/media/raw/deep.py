@@ -47,7 +47,8 @@ class DeepConverter:
 
     def __init__(self, track: Track, spec: FrameSpec) -> None:
         self._track, self._spec = track, spec
-        self._stored_shape, self.stored_box = stored_shape(track), box_in_frame(spec.box, track)
+        self._stored_shape = stored_shape(track)
+        self.stored_box = box_in_frame(spec.box, track)
 
     def write(self, picture: Picture, out: NDArray[np.uint16]) -> None:
         top, left, height, width = self._spec.box

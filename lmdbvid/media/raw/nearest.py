@@ -48,11 +48,11 @@ class NearestSampler:
             _Axis(sides[i], spec.box[i], spec.box[i + 2], spec.scaled[i], window[i], window[i + 2])
             for i in (0, 1)
         )
-        rows, columns = vertical.sources(track["height"]), horizontal.sources(track["width"])
+        rows = vertical.sources(track["height"])
+        columns = horizontal.sources(track["width"])
         top, left = int(rows[0]), int(columns[0])
-        self.stored_box = box_in_frame(
-            (top, left, int(rows[-1]) + 1 - top, int(columns[-1]) + 1 - left), track
-        )
+        box = (top, left, int(rows[-1]) + 1 - top, int(columns[-1]) + 1 - left)
+        self.stored_box = box_in_frame(box, track)
         self._rows, self._columns = _as_index(rows), _as_index(columns[::-1] if spec.flip else columns)
 
     def write(self, picture: Picture, out: Values) -> None:

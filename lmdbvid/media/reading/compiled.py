@@ -24,6 +24,7 @@ from lmdbvid.media.track import KEYFRAME, MAX_PIXELS, ROW, Codec, TrackReader
 from .canvas import FILLED, Output, Writer
 
 LIBAVCODEC_VERSIONS = (62, 63)  # the major versions whose structs are as core/ffmpeg.h declares them
+_COLOR_OPTIONS = ("colorspace", "color_range", "color_primaries", "color_trc")
 
 
 class CompiledDecoder:
@@ -49,16 +50,10 @@ class CompiledDecoder:
         """False if anything was not as planned."""
         track = reader.track
         expected, to_hold = (list(sweep.expected), sweep.to_hold) if sweep else ([], [])
+        pages = _pages(reader, outputs, expected)
+        targets = [(painter, one.frames, one.pixels) for painter, one in zip(painters, outputs, strict=True)]
         begun = core.native.begin_read(
-            self.native,
-            _pages(reader, outputs, expected),
-            tuple(
-                [(painter, one.frames, one.pixels) for painter, one in zip(painters, outputs, strict=True)]
-            ),
-            expected,
-            to_hold,
-            resets_of(track),
-            track.get("hash_prefix"),
+            self.native, pages, tuple(targets), expected, to_hold, resets_of(track), track.get("hash_prefix")
         )
         if begun is None:
             return False
@@ -75,9 +70,8 @@ def _pages(
     """Those of the frame table that the core will look at."""
     if inline := reader.track["table"].get("inline"):
         return ((0, inline),)
-    frames = sorted(
-        {frame for output in outputs for frame in output.frames if frame != FILLED}.union(expected)
-    )
+    wanted = {frame for output in outputs for frame in output.frames if frame != FILLED}
+    frames = sorted(wanted.union(expected))
     runs = [range(group.entry, group.stop) for group in group_by_entry(reader.table, frames)]
     return reader.table.pages_over([*runs, *(range(frame, frame + 1) for frame in frames)])
 
@@ -104,9 +98,7 @@ def _open(codec: Codec) -> core.native.Decoder:
         "pixel_format": codec["pixel_format"],
         "bits_per_coded_sample": codec["bits_per_sample"],
         "has_b_frames": codec["reorder_depth"],
-        **dict(
-            zip(("colorspace", "color_range", "color_primaries", "color_trc"), codec["color"], strict=True)
-        ),
+        **dict(zip(_COLOR_OPTIONS, codec["color"], strict=True)),
         **codec["options"],
     }
     text = ",".join(f"{name}={value}" for name, value in options.items())
@@ -131,7 +123,10 @@ def _passes_self_test() -> bool:
     frame.colorspace, frame.color_range = matrix, full_range
     encoder = av.CodecContext.create("ffv1", "w")
     assert isinstance(encoder, av.VideoCodecContext)
-    encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = side, side, "yuv420p", Fraction(1)
+    encoder.width = side
+    encoder.height = side
+    encoder.pix_fmt = "yuv420p"
+    encoder.time_base = Fraction(1)
     encoder.thread_count, encoder.flags, encoder.options = 1, Flags.global_header, {"level": "3"}
     data = b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
     codec = Codec(
@@ -163,9 +158,7 @@ def describe() -> str:
     """Which parts of the core are in use here."""
     if not core.BUILT:
         return "not built"
-    loop = (
-        "its own loop"
-        if loop_works()
-        else f"PyAV's loop, as it does not know FFmpeg {av.ffmpeg_version_info}"
-    )
+    loop = "its own loop"
+    if not loop_works():
+        loop = f"PyAV's loop, as it does not know FFmpeg {av.ffmpeg_version_info}"
     return f"{core.native.instruction_sets()[0]}, with {loop}"

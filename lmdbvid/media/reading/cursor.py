@@ -118,17 +118,25 @@ class Cursor:
 
     def fill_kept(self, output: Output) -> Output:
         """The output with only the frames that are left to decode."""
-        kept, frames = self._pixels.get(output.look), list(output.frames)
-        for position, frame in enumerate(frames if kept else ()):
-            if kept and frame in kept:
-                output.pixels[position], frames[position] = kept[frame], FILLED
+        kept = self._pixels.get(output.look)
+        if not kept:
+            return output
+        frames = list(output.frames)
+        for position, frame in enumerate(frames):
+            if frame in kept:
+                output.pixels[position] = kept[frame]
+                frames[position] = FILLED
         return output._replace(frames=frames)
 
     def keep_pixels(self, outputs: Sequence[Output]) -> None:
         """For the next window. They are copies: the outputs are the caller's, who may change them."""
         start, keeps = self._next_window_start(), self._keeps_pixels(outputs)
-        earlier, self._pixels, self.in_sweep = self._pixels, {output.look: {} for output in outputs}, True
-        for output in outputs if keeps else ():
+        earlier = self._pixels
+        self._pixels = {output.look: {} for output in outputs}
+        self.in_sweep = True
+        if not keeps:
+            return
+        for output in outputs:
             kept = self._pixels[output.look]
             kept |= {
                 frame: pixels for frame, pixels in earlier.get(output.look, {}).items() if frame >= start
@@ -142,9 +150,8 @@ class Cursor:
             return False  # each window has a crop of its own
         start, total = self._next_window_start(), 0
         for output in outputs:
-            later = {
-                frame for frame in (*output.frames, *self._pixels.get(output.look, ())) if frame >= start
-            }
+            frames = (*output.frames, *self._pixels.get(output.look, ()))
+            later = {frame for frame in frames if frame >= start}
             total += len(later) * output.pixels[0].nbytes
         return total <= self.kept_bytes
 
@@ -153,9 +160,11 @@ class Cursor:
 
     def sweep(self, reader: TrackReader, outputs: Sequence[Output], frames: list[int], grid: int) -> Sweep:
         """For a read of these frames, if later windows are expected to want every `grid`-th."""
-        expected, start = expected_frames(frames, grid, reader.num_frames), self._next_window_start()
-        as_pixels = set(frames) if self._pixels and self._keeps_pixels(outputs) else set()
-        as_pixels.update(*(self._pixels.values() if as_pixels else ()))
+        expected = expected_frames(frames, grid, reader.num_frames)
+        start = self._next_window_start()
+        as_pixels: set[int] = set()
+        if self._pixels and self._keeps_pixels(outputs):
+            as_pixels.update(frames, *self._pixels.values())
         to_hold = [frame for frame in expected if start <= frame <= frames[-1] and frame not in as_pixels]
         fits = len(to_hold) * self._decoded_frame_bytes <= self.kept_bytes
         return Sweep(expected, to_hold if fits else [])

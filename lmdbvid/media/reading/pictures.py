@@ -37,10 +37,9 @@ def decode_pictures(
     elif track["kind"] == "images":
         pieces = reader.blob.read(reader.files_of(plan.frames))
         for frame in plan.frames:
-            yield (
-                frame,
-                _decode_file(track, next(pieces), next(pieces) if "jpeg_index" in track else b"", uses),
-            )
+            file = next(pieces)
+            index = next(pieces) if "jpeg_index" in track else b""
+            yield frame, _decode_file(track, file, index, uses)
     else:
         for run in plan.runs():
             shown = images.animation(next(reader.blob.read(run.extents)), max(run.wanted) + 1, shows=shows)
@@ -56,9 +55,8 @@ def _decode_file(track: Track, file: Bytes, index: Bytes, uses: Sequence[Writer]
     if part := jpeg.decode_part(file, index, converters):
         return part
     shape = converters[0].stored_shape
-    return images.decode_box(
-        file, box_around([use.stored_box for use in uses], 0, shape), shape, shows=converters[0].shows
-    )
+    box = box_around([use.stored_box for use in uses], 0, shape)
+    return images.decode_box(file, box, shape, shows=converters[0].shows)
 
 
 def iter_pictures(

@@ -22,7 +22,8 @@ from .pictures import decode_pictures, iter_pictures
 
 def decode_into(reader: TrackReader, outputs: Sequence[Output]) -> None:
     """Fill the outputs. However they overlap, no frame is decoded twice."""
-    track, frames = reader.track, sorted({frame for output in outputs for frame in output.frames})
+    track = reader.track
+    frames = sorted({frame for output in outputs for frame in output.frames})
     if not frames:
         return
     if track["kind"] == "tiles" or (reader.num_frames == 1 and track["kind"] != "video"):  # nothing to keep
@@ -67,7 +68,8 @@ def iter_pixels(
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Yield (index, a new array) for each of `frames` in turn."""
     track = reader.track
-    writer, channels = new_writer(reader, spec, dtype), track["raw"]["channels"] if "raw" in track else 3
+    writer = new_writer(reader, spec, dtype)
+    channels = track["raw"]["channels"] if "raw" in track else 3
     for frame, picture in iter_pictures(reader, frames, [writer]):
         pixels = np.empty((*spec.shape, channels), dtype)
         writer.write(picture, pixels)

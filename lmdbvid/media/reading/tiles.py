@@ -22,6 +22,8 @@ from lmdbvid.media.track import AS_RGB, INTERLACED, Track, TrackReader
 from .canvas import Writer
 
 _FRAMES_AT_ONCE = 64
+# Places in a row of the frame table. Tuples are faster to look into than numpy's records.
+_HASH, _OFFSET, _EXTENT, _FLAGS = 4, 5, slice(5, 8), 9
 
 
 class _Request:
@@ -29,8 +31,9 @@ class _Request:
 
     def __init__(self, reader: TrackReader, frames: Sequence[int], uses: Sequence[Writer]) -> None:
         self._reader, tiles = reader, reader.track["tiles"]
-        self.shape, self.layout = (tiles["shape"][0], tiles["shape"][1]), Layout(*tiles["layout"])
-        self.rows: list[Any] = reader.table.take(frames).tolist()  # as tuples, which end with the flags
+        self.shape = (tiles["shape"][0], tiles["shape"][1])
+        self.layout = Layout(*tiles["layout"])
+        self.rows: list[Any] = reader.table.take(frames).tolist()
         self.as_parts = _can_paint(reader.track, self.layout, uses, self.rows)
         self.box = (0, 0, *self.shape)
         # FFmpeg converts only whole frames.
@@ -42,7 +45,7 @@ class _Request:
         blob, (num_rows, num_columns) = self._reader.blob, (-(-side // TILE_SIDE) for side in self.shape)
         directory_bytes = num_rows * num_columns * ENTRY.itemsize
         if self.box[2:] == self.shape:
-            for packet in blob.read([row[5:8] for row in self.rows]):
+            for packet in blob.read([row[_EXTENT] for row in self.rows]):
                 yield packet[directory_bytes:]
             return
         top, left, height, width = self.box
@@ -52,11 +55,12 @@ class _Request:
             for column in range(left // TILE_SIDE, -(-(left + width) // TILE_SIDE))
         ]
         for rows in batched(self.rows, _FRAMES_AT_ONCE):
-            directories = blob.read([(row[5], directory_bytes, row[4]) for row in rows], joins=False)
+            places = [(row[_OFFSET], directory_bytes, row[_HASH]) for row in rows]
+            directories = blob.read(places, joins=False)
             extents: list[Extent] = []
             for row, directory in zip(rows, directories, strict=True):
                 sizes, checksums = np.frombuffer(directory, "<u4").reshape(-1, 2).T.tolist()
-                offsets = list(itertools.accumulate(sizes, initial=row[5] + directory_bytes))
+                offsets = list(itertools.accumulate(sizes, initial=row[_OFFSET] + directory_bytes))
                 extents += [(offsets[number], sizes[number], checksums[number]) for number in numbers]
             yield from map(b"".join, batched(blob.read(extents, joins=False), len(numbers)))
 
@@ -66,7 +70,7 @@ def _can_paint(track: Track, layout: Layout, uses: Sequence[Writer], rows: list[
     if "dtype" in tiles:
         is_known = layout == RGB24
     else:
-        has_odd_fields = tiles["shape"][0] % 4 and any(row[-1] & INTERLACED for row in rows)
+        has_odd_fields = tiles["shape"][0] % 4 and any(row[_FLAGS] & INTERLACED for row in rows)
         is_known = layout.model != Model.RGB and tiles["color"][0] in MATRICES and not has_odd_fields
         is_known = is_known and not tiles["pixel_format"].endswith("be")
     takers = [use for use in uses if is_known and isinstance(use, Converter) and use.takes_parts(layout)]
@@ -90,10 +94,12 @@ def pictures(
 ) -> Iterator[tuple[int, Picture]]:
     """As `decode_pictures`. Without `uses`, they are the frames or the arrays that were packed."""
     request, track = _Request(reader, frames, uses), reader.track
-    tiles, box, unpack = track["tiles"], request.box, core.native.unpack_tiles if core.BUILT else codec.unpack
+    tiles = track["tiles"]
+    box = request.box
+    unpack = core.native.unpack_tiles if core.BUILT else codec.unpack
     matrix, color_range = tiles.get("color", (2, 0))[:2]
     for frame, row, data in zip(frames, request.rows, request.fetch(), strict=True):
-        is_rgb, is_interlaced = row[-1] & AS_RGB, bool(row[-1] & INTERLACED)
+        is_rgb, is_interlaced = row[_FLAGS] & AS_RGB, bool(row[_FLAGS] & INTERLACED)
         layout = RGB24 if is_rgb else request.layout
         samples = unpack(data, box[2:], layout)
         if samples is None:

@@ -131,9 +131,8 @@ def unpack(tiles: Bytes, shape: tuple[int, int], layout: Layout) -> bytes | None
         _transpose_bits(residuals.view("<u8"))
         for part in tile:
             by_byte, residuals = np.split(residuals, [_padded(part.size) * dtype.itemsize])
-            folded = (
-                by_byte.reshape(dtype.itemsize, -1)[:, : part.size].T.copy().view(dtype).reshape(part.shape)
-            )
+            by_sample = by_byte.reshape(dtype.itemsize, -1)[:, : part.size].T.copy()
+            folded = by_sample.view(dtype).reshape(part.shape)
             part[...] = (folded >> 1 ^ -(folded & 1)).cumsum(0, dtype).cumsum(1, dtype)
         rest = rest[end + len(_PADDING) :]
     if layout.model == Model.RGB:

@@ -101,7 +101,8 @@ def _frame_type(pixel_format: av.VideoFormat) -> np.dtype[Any]:
 
 def planes_of_frame(frame: av.VideoFrame) -> Planes:
     """Views. A plane of interleaved channels gives one for each."""
-    per_pixel, dtype = len(frame.format.components) // len(frame.planes), _frame_type(frame.format)
+    per_pixel = len(frame.format.components) // len(frame.planes)
+    dtype = _frame_type(frame.format)
     return [
         own for plane in frame.planes for own in plane_samples(plane, dtype, per_pixel).transpose(2, 0, 1)
     ]

@@ -47,7 +47,8 @@ class Batch:
             self._use(slot, on_release)
 
     def _use(self, slot: Slot, on_release: OnRelease | None = None) -> None:
-        self._slot, self._lease = slot, Lease(slot.memory, PRODUCER_FLAG, on_release)
+        self._slot = slot
+        self._lease = Lease(slot.memory, PRODUCER_FLAG, on_release)
 
     @property
     def slot(self) -> Slot | None:
@@ -93,7 +94,9 @@ class Batch:
         region = self._region_of(first) if len(rows) == self.num_rows else None
         if not region:
             return None
-        row_bytes, start, strides = len(region.array) // self.num_rows, first.data_ptr(), first.stride()
+        row_bytes = len(region.array) // self.num_rows
+        start = first.data_ptr()
+        strides = first.stride()
         for number, row in enumerate(rows):
             in_place = row.data_ptr() == start + number * row_bytes
             if not in_place or row.dtype != first.dtype or row.stride() != strides or not _is_its_bytes(row):

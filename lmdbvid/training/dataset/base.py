@@ -52,7 +52,8 @@ class PackDataset(Dataset[T]):
 
     def _numbered_as(self, classes: Sequence[str]) -> NDArray[np.int64]:
         """By each stored label. The last entry is for -1."""
-        numbers, own = {name: number for number, name in enumerate(classes)}, self.rows.classes
+        numbers = {name: number for number, name in enumerate(classes)}
+        own = self.rows.classes
         if not own:
             raise InputError(f"{self.store.path} has no class names, which classes= needs. Leave it out.")
         if missing := [name for name in own if name and name not in numbers]:
@@ -129,11 +130,10 @@ class PackDataset(Dataset[T]):
     def _read_batch(self, indices: Sequence[int]) -> list[T]:
         """For a stock DataLoader."""
         outer, batch, samples = current.get(), StockBatch(len(indices)), []
+        given = [outer] * len(indices) if outer else stock.contexts_of_batch(indices, self)
         contexts = [
             SampleContext(context.draw, BatchRow(batch, row), None, context.reads)
-            for row, context in enumerate(
-                [outer] * len(indices) if outer else stock.contexts_of_batch(indices, self)
-            )
+            for row, context in enumerate(given)
         ]
         if self.reads_together:
             for some in zip(batched(indices, MOST_TOGETHER), batched(contexts, MOST_TOGETHER), strict=True):

@@ -337,10 +337,9 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
             return self._read_samples(requests, is_seeded=False)
         samples = []
         for request in requests:
+            again = request._replace(seeds=request.seeds.afresh())
             with naming_sample(request.number):
-                samples.append(
-                    self._read_or_resample(request._replace(seeds=request.seeds.afresh()), is_seeded=False)
-                )
+                samples.append(self._read_or_resample(again, is_seeded=False))
         return samples
 
     def foresee(self, index: int, seeds: SampleSeeds | None, row: Video | None = None) -> SamplePlan:
@@ -359,9 +358,8 @@ class LMDBVideoDataset(PackDataset[dict[str, Any]]):
         plan = self.foresee(index, seeds)
         found = list(plan.ranges())
         if self.audio and plan.row.key:
-            found.append(
-                (plan.row, sound_ranges(self.audio, plan.row, _frames_of_sound(plan, by_crop=False)))
-            )
+            frames = _frames_of_sound(plan, by_crop=False)
+            found.append((plan.row, sound_ranges(self.audio, plan.row, frames)))
         by_item: dict[int, list[ByteRange]] = defaultdict(list)  # so that one request serves all its streams
         for video, ranges in found:
             by_item[video.item.number] += ranges

@@ -37,7 +37,8 @@ def frame(streams: Sequence[Video], cropper: Cropper | None, seeds: SampleSeeds)
     """For each of these streams of one item."""
     if len(streams) == 1 or _are_alike(streams):
         stream = streams[0]
-        crops, shape = _chosen_crops(stream, cropper, seeds), (stream.height, stream.width)
+        crops = _chosen_crops(stream, cropper, seeds)
+        shape = (stream.height, stream.width)
         specs = [checked_spec(stream.key, shape, crop) for crop in crops] if cropper else crops
         return [Framing(crops, specs, shape, stream)] * len(streams)
     groups, framings = _by_shape(streams), {}
@@ -131,17 +132,14 @@ def _framings(group: Sequence[Video], crops: Sequence[Crop]) -> dict[Video, Fram
     pictures = [stream for stream in group if not raw_of(stream)] or [first]
     guide, found = pictures[0], {}
     for picture in pictures:
-        own = (
-            [crop._replace(size=crop.scaled) for crop in crops]
-            if _is_enlarged_again(picture, first)
-            else crops
-        )
+        own = crops
+        if _is_enlarged_again(picture, first):
+            own = [crop._replace(size=crop.scaled) for crop in crops]
         shape = (picture.height, picture.width)
         if shape != (first.height, first.width):
             own = [_matching_crop(crop, first, picture) for crop in own]
-        found[picture] = Framing(
-            crops, [checked_spec(picture.key, shape, crop) for crop in own], shape, guide
-        )
+        specs = [checked_spec(picture.key, shape, crop) for crop in own]
+        found[picture] = Framing(crops, specs, shape, guide)
     return {stream: found.get(stream) or _following(found[guide], stream) for stream in group}
 
 

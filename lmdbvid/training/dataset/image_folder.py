@@ -71,7 +71,8 @@ class LMDBImageFolder(PackDataset[tuple[Any, Any]]):
         video = self.rows[index]
         if raw_of(video):
             raise InputError(f"{video.key!r} is a raw stream, and no picture. Read it with LMDBVideoDataset.")
-        image, label = Image.fromarray(video.read([0])[0]), self.relabelled(video.label)
+        image = Image.fromarray(video.read([0])[0])
+        label = self.relabelled(video.label)
         seeds = self._begin_read(index, current.get())[1] if self.runs_user_code else None
         with generators.seeded(seeds.global_seed) if seeds else contextlib.nullcontext():
             return (

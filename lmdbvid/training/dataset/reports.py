@@ -59,9 +59,8 @@ def _own_reports(shot: Shot) -> dict[str, Any]:
     if not entry.shares_crop:
         reports |= _crop_reports(shot, f"{entry.name}_")
     if not entry.is_column and raw_of(shot.video):
-        reports[f"{entry.name}_is_held"] = torch.from_numpy(
-            by_view(_is_held(shot), len(shot.framing.specs), bool)
-        )
+        is_held = by_view(_is_held(shot), len(shot.framing.specs), bool)
+        reports[f"{entry.name}_is_held"] = torch.from_numpy(is_held)
     return reports
 
 
@@ -106,9 +105,8 @@ def _is_held(shot: Shot) -> list[list[bool]]:
         if is_still(reader_of(stream).track):
             is_held |= wanted > 0
         else:
-            late_seconds = reader_of(clock).seconds_of(wanted) - reader_of(stream).seconds_of(
-                own + stream.first_frame
-            )
+            own_seconds = reader_of(stream).seconds_of(own + stream.first_frame)
+            late_seconds = reader_of(clock).seconds_of(wanted) - own_seconds
             is_held |= late_seconds * clock.fps > 0.99  # a frame before this one has shown it already
     by_clip: list[list[bool]] = is_held.tolist()
     return by_clip

@@ -49,7 +49,8 @@ def sound_ranges(audio: Audio, video: Video, indices: NDArray[np.int64] | None) 
     track, ranges = video.item.record["audio"], []
     if track:
         for start_seconds, seconds in _spans(audio, video, indices):
-            start, num_samples = video.start_time + start_seconds, round(audio.rate * seconds)
+            start = video.start_time + start_seconds
+            num_samples = round(audio.rate * seconds)
             ranges += sound.ranges_to_read(track, video.item.blob, start, num_samples, audio.rate)
     return ranges
 

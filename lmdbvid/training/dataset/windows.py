@@ -142,7 +142,8 @@ class WindowIndex:
         """
         totals = self._totals()
         page = bisect.bisect_right(totals.windows, index) - 1
-        windows_before, window_in_page = self._page(page).windows_before, index - totals.windows[page]
+        windows_before = self._page(page).windows_before
+        window_in_page = index - totals.windows[page]
         row_in_page = bisect.bisect_right(windows_before, window_in_page) - 1
         window_in_row = window_in_page - windows_before[row_in_page]
         return totals.rows[page] + row_in_page, window_in_row * (self._windows.step or self._windows.length)

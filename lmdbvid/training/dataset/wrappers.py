@@ -72,7 +72,8 @@ class Parts:
     @cached_property
     def _held(self) -> list[list[Parts]]:
         """By part, the datasets among the attributes of a wrapper that is not known here."""
-        kinds, outer = (PackDataset, Subset, ConcatDataset), {*self._outer, *map(id, self.datasets)}
+        kinds = (PackDataset, Subset, ConcatDataset)
+        outer = {*self._outer, *map(id, self.datasets)}
         return [
             [Parts(value, outer) for value in values_within(part, kinds) if isinstance(value, kinds)]
             if not isinstance(part, PackDataset) and id(part) not in self._outer
@@ -159,9 +160,11 @@ class Parts:
 
     def refuse_clashing_classes(self) -> None:
         """Parts are batched together, so one label must mean one class in all."""
+        if len(self.datasets) < 2:
+            return
         known: dict[int | str, tuple[int | str, PackDataset[Any]]] = {}
         for part in (part for part in self.datasets if isinstance(part, PackDataset)):
-            for label, name in enumerate(part.classes if len(self.datasets) > 1 else ()):
+            for label, name in enumerate(part.classes):
                 for key, value in ((label, name), (name, label)) if name else ():
                     earlier, other = known.setdefault(key, (value, part))
                     if earlier != value:
@@ -218,22 +221,18 @@ def _runs_of(dataset: Any, spans: Iterator[range]) -> list[Run]:
     if isinstance(dataset, ConcatDataset):
         return runs
     starts, chosen = np.cumsum([0, *map(len, runs)]), dataset.indices
-    if (
-        len(runs) == 1
-        and isinstance(chosen, range)
-        and chosen.step == 1
-        and 0 <= chosen.start <= chosen.stop <= starts[-1]
-    ):
-        return [runs[0][chosen.start : chosen.stop]]
+    if len(runs) == 1 and isinstance(chosen, range) and chosen.step == 1:
+        first, stop = chosen.start, chosen.stop
+        if 0 <= first <= stop <= starts[-1]:
+            return [runs[0][first:stop]]
     # An index out of range is the Subset's to refuse.
     places = np.array(chosen, np.int64) % max(starts[-1], 1)
     numbers = np.searchsorted(starts, places, "right") - 1
     places -= starts[numbers]
     for number, run in enumerate(runs):
         is_in_run = numbers == number
-        places[is_in_run] = (
-            run.start + places[is_in_run] if isinstance(run, range) else run[places[is_in_run]]
-        )
+        offsets = places[is_in_run]
+        places[is_in_run] = run.start + offsets if isinstance(run, range) else run[offsets]
     return [places]
 
 

@@ -92,7 +92,8 @@ class Uploader:
                 size += math.ceil(leaf.nbytes / _ALIGNMENT) * _ALIGNMENT
             elif hasattr(leaf, "to") and getattr(leaf, "is_cpu", True):  # such as BoundingBoxes
                 leaves[number] = leaf.to(self._device)
-        buffer, model_stream = self._free_buffer(size), torch.cuda.current_stream(self._device)
+        buffer = self._free_buffer(size)
+        model_stream = torch.cuda.current_stream(self._device)
         model_stream.wait_stream(torch.cuda.default_stream(self._device))  # where NVDEC's threads work
         with torch.cuda.stream(self.stream):
             for number, offset in offsets.items():

@@ -212,9 +212,8 @@ def _luma_and_chroma(frame: av.VideoFrame, device: torch.device) -> tuple[torch.
     tensors = []
     for plane, rows in zip(frame.planes, (frame.height, frame.height // 2), strict=True):
         memory = _PlaneMemory(plane, rows, frame.width)
-        tensors.append(
-            torch.as_tensor(memory if device.type == "cuda" else np.asarray(memory), device=device)
-        )
+        array = memory if device.type == "cuda" else np.asarray(memory)
+        tensors.append(torch.as_tensor(array, device=device))
     luma, chroma = tensors
     return luma, chroma.unflatten(1, (-1, 2))
 
@@ -222,7 +221,10 @@ def _luma_and_chroma(frame: av.VideoFrame, device: torch.device) -> tuple[torch.
 def _grey_keyframe() -> tuple[Codec, av.Packet[av.VideoStream]]:
     side = 192  # NVDEC has a least size
     encoder = av.CodecContext.create("libx264", "w")
-    encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = side, side, "yuv420p", Fraction(1)
+    encoder.width = side
+    encoder.height = side
+    encoder.pix_fmt = "yuv420p"
+    encoder.time_base = Fraction(1)
     encoder.thread_count = 1
     frame = av.VideoFrame.from_ndarray(np.full((side * 3 // 2, side), _GREY, np.uint8), "yuv420p")
     (packet,) = [*encoder.encode(frame), *encoder.encode(None)]
@@ -235,8 +237,6 @@ def _check_hash(reader: TrackReader, frames: _Frames, index: int) -> None:
     u, v = frames.chroma[place].cpu().numpy().transpose(2, 0, 1)
     planes = [frames.luma[place].cpu().numpy(), u, v]
     prefix = f"{reader.track['codec']['pixel_format']} {frames.matrix} {frames.color_range}"
-    if (
-        planes_hash(reader.track.get("hash_prefix", prefix), planes)
-        != reader.table.slice(index, index + 1)["hash"][0]
-    ):
+    found = planes_hash(reader.track.get("hash_prefix", prefix), planes)
+    if found != reader.table.slice(index, index + 1)["hash"][0]:
         raise _UnsuitableError("a frame differs from the packer's")

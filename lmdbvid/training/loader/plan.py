@@ -104,10 +104,13 @@ class SweepFinder:
         return self._shared or shared_before
 
     def _extent_of(self, window: _Window) -> _Extent:
-        dataset, (number, start) = window.dataset, window.windows.locate(window.number)
+        dataset = window.dataset
+        number, start = window.windows.locate(window.number)
         if not (self._row and self._row[0] is dataset and self._row[1] == number):
             self._row = dataset, number, dataset.rows[number]
-        plan, first_entries, last_entries = dataset.foresee(window.number, None, self._row[2]), [], []
+        plan = dataset.foresee(window.number, None, self._row[2])
+        first_entries = []
+        last_entries = []
         for shot in plan.shots:
             if shot.entry.shares_frames:
                 (frames,) = shot.frames

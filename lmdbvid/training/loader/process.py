@@ -192,11 +192,8 @@ def _run_helper(
         inherited_end.close()  # or the trainer's death would not close the socket
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the trainer's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # not a checkpointing handler that came with the fork
-    if (
-        parts.has_user_wrapper
-        or collate is not default_collate
-        or any(one.runs_user_code for one in parts.ours)
-    ):
+    runs_user_code = parts.has_user_wrapper or any(one.runs_user_code for one in parts.ours)
+    if runs_user_code or collate is not default_collate:
         generators.redirect()  # now, since it cannot see what is frozen
     gc.freeze()  # collecting what came with the fork would copy its pages, and can wait on lost threads
     torch.set_num_threads(1)

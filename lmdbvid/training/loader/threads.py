@@ -102,9 +102,8 @@ class WorkerThreads:
                 self._tasks.put(self._open_task)
             rows = range(start, min(start + step, batch.num_rows))
             if any(job.order.carries_on):  # each sweep is for a thread of its own
-                rows = range(
-                    start, next((row for row in rows[1:] if not job.order.carries_on[row]), rows.stop)
-                )
+                stop = next((row for row in rows[1:] if not job.order.carries_on[row]), rows.stop)
+                rows = range(start, stop)
             self._open_task.put((progress, rows))
             start = rows.stop
 
@@ -179,7 +178,8 @@ class WorkerThreads:
                     collated = self._collate(tie_all_to_batch(progress.samples, progress.batch))
         except BaseException as error:
             progress.error = error
-        result, batch = Result(progress.job.number, collated, progress.error), progress.batch
+        result = Result(progress.job.number, collated, progress.error)
+        batch = progress.batch
         del progress.batch, progress.samples, progress.error  # other threads may still refer to `progress`
         if self._make_sendable:
             result = self._make_sendable(result, batch)

@@ -98,7 +98,8 @@ class BucketSampler(ResumableSampler[list[int]]):
         """Each change of the number of ranks groups anew what was left of the order before it."""
         order, passed = self._shuffled(cursor.epoch), 0
         for position, world_size in sorted(self._ranks_by_position(cursor).items()):
-            order, passed = _in_groups(itertools.islice(order, position - passed, None), world_size), position
+            order = _in_groups(itertools.islice(order, position - passed, None), world_size)
+            passed = position
         positions = self.positions(cursor.start)[cursor.steps_done :]
         if positions:
             own = itertools.islice(

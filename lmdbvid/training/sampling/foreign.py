@@ -31,9 +31,8 @@ class _Pass:
 
     def count(self, position: int, most: int) -> int:
         """Of the steps from this position on."""
-        self._kept.extend(
-            itertools.islice(self._steps, max(0, position + most - self.first - len(self._kept)))
-        )
+        lacking = position + most - self.first - len(self._kept)
+        self._kept.extend(itertools.islice(self._steps, max(0, lacking)))
         return max(0, min(most, self.first + len(self._kept) - position))
 
     def step_at(self, position: int) -> Any:
@@ -42,9 +41,8 @@ class _Pass:
     def digest_before(self, position: int) -> int:
         """It lets go of the steps before this position."""
         while self.first < position and self.count(self.first, 1):
-            self._digest = (
-                xxhash.xxh3_64_intdigest(repr(self._kept.popleft()).encode(), self._digest) >> 64 - JSON_BITS
-            )
+            step = repr(self._kept.popleft()).encode()
+            self._digest = xxhash.xxh3_64_intdigest(step, self._digest) >> 64 - JSON_BITS
             self.first += 1
         return self._digest
 
@@ -122,7 +120,8 @@ class ForeignSampler(ResumableSampler[Any]):
         for position in itertools.count(self.position_of(cursor)):
             if not source.count(position, 1):
                 return
-            step, seeds = source.step_at(position), (self.seed, cursor.epoch, rank, position)
+            step = source.step_at(position)
+            seeds = (self.seed, cursor.epoch, rank, position)
             if self.yields_batches:
                 yield [Draw(index, (*seeds, row)) for row, index in enumerate(step)]
             else:

@@ -67,7 +67,9 @@ class ResumableSampler(DistributedSampler[T], Generic[T]):
         rank: int | None,
         world_size: int | None,
     ) -> None:
-        self.size, self.shuffle, self.seed = size, shuffle, checks.whole("seed", seed, 0)
+        self.size = size
+        self.shuffle = shuffle
+        self.seed = checks.whole("seed", seed, 0)
         self._parts = Parts(dataset)
         self._parts.refuse_clashing_classes()
         self._rows = RowsInState(self._parts)
@@ -125,9 +127,8 @@ class ResumableSampler(DistributedSampler[T], Generic[T]):
         positions = self.positions(cursor.start)[cursor.steps_done :]
         for first in range(0, len(positions), _BLOCK_POSITIONS):
             block = positions[first : first + _BLOCK_POSITIONS]
-            yield from self._steps_at(
-                cursor.epoch, np.arange(block.start, block.stop, block.step) % self.size
-            )
+            wrapped = np.arange(block.start, block.stop, block.step) % self.size
+            yield from self._steps_at(cursor.epoch, wrapped)
 
     def count_steps(self, cursor: Cursor, most: int) -> int:
         """How many of those there are, up to `most`."""

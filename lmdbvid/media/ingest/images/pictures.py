@@ -62,7 +62,8 @@ class PictureLoader:
         return self._load(data, self._upright)
 
     def describe(self, track: Track) -> None:
-        track["damage"], track["deep"] = self._damage, self._is_deep and keeps_bits(track)
+        track["damage"] = self._damage
+        track["deep"] = self._is_deep and keeps_bits(track)
         add_notes(track, self._notes)
 
     def _upright(self, image: Image.Image, data: bytes) -> Values:
@@ -115,7 +116,9 @@ def check(image: Image.Image, data: bytes) -> StoredFile:
     """Go through all of an image, to see that it is whole. Making a JPEG's index does that."""
     index = b""
     if image.format in _JPEG_FORMATS:
-        codec_name, stored_shape, index = "jpeg", (image.height, image.width), jpeg.make_index(data)
+        codec_name = "jpeg"
+        stored_shape = (image.height, image.width)
+        index = jpeg.make_index(data)
         if not index:
             image.draft("L", (1, 1))  # every byte is still parsed, in half the time
             image.load()

@@ -40,7 +40,8 @@ class RawLoader:
 
     def _inspect(self, data: bytes) -> tuple[ImageFacts, Values]:
         with images.opened(data) as image:
-            values, orientation = raw_images.values(image, data), images.exif_orientation(image)
+            values = raw_images.values(image, data)
+            orientation = images.exif_orientation(image)
             codec_name = "jpeg" if image.format == "MPO" else str(image.format).lower()
             raw = Raw(dtype=values.dtype.name, channels=values.shape[2], palette=raw_images.palette(image))
             self._notes[PAGES_LEFT_OUT] += count_pages(image) - 1

@@ -93,7 +93,8 @@ def ingest_still(data: bytes, spool: Spool, target: Target, *, may_be_mask: bool
     """Keep the file as it is or, if it is larger than --short-side, a smaller and upright JPEG."""
     if target.short_side:
         with images.opened(data) as image:
-            shape, is_jpeg = (image.height, image.width), images.sniff(data) == "JPEG"
+            shape = (image.height, image.width)
+            is_jpeg = images.sniff(data) == "JPEG"
         if target.shrunk(shape) != shape and (is_jpeg or not target.is_lossless):
             loader = PictureLoader(target, may_be_mask=may_be_mask)
             track = shrunk_still(loader.values(data), spool, target)

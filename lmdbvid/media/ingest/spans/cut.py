@@ -53,9 +53,8 @@ def cut_track(
     kept = np.arange(len(frames)) if places is None else np.array(places)
     if target.codec:
         span = keep_only(span, kept)
-        track = encode_thinned(
-            _decode(source, frames[kept].tolist()), span, spool, target, tone_map_of(source)
-        )
+        decoded = _decode(source, frames[kept].tolist())
+        track = encode_thinned(decoded, span, spool, target, tone_map_of(source))
         set_orientation(track, whole["orientation"])
     else:
         track = _copy(source, rows, frames, span, spool)
@@ -64,7 +63,8 @@ def cut_track(
     # Of the containers, only MP4 can hide the frames that are stored for others to refer to.
     track["container"] = MP4 if track["packets"] > track["frames"] else whole["container"]
     track["orientation"], track["pixel_aspect"] = whole["orientation"], whole["pixel_aspect"]
-    track["deep"], track["damage"] = whole["deep"] and keeps_bits(track), whole["damage"]
+    track["deep"] = whole["deep"] and keeps_bits(track)
+    track["damage"] = whole["damage"]
     if "raw" in whole:
         track["raw"] = whole["raw"]
     add_notes(track, whole.get("notes", {}))
@@ -79,7 +79,8 @@ def _copy(
     later_last = _later_packet_needed(source, all_rows, frames)
     if later_last is not None:
         shown["last"][shown["entry"] == shown["entry"][-1]] = later_last
-    first_packet, stop_packet = int(shown["entry"].min()), int(shown["last"].max()) + 1
+    first_packet = int(shown["entry"].min())
+    stop_packet = int(shown["last"].max()) + 1
 
     rows = copy_packets(all_rows[first_packet:stop_packet], source.blob, spool)
     rows["pts"] -= shown["time"][0]
@@ -136,7 +137,8 @@ def cut_sound(whole: audio.AudioTrack, blob: Blob, span: Timeline, spool: Spool)
     rate = whole["codec"]["rate"]
     start_seconds = span.origin_seconds - whole["start"]  # after sample 0
     end_seconds = start_seconds + span.duration_seconds
-    start_sample, stop_sample = round(start_seconds * rate), min(round(end_seconds * rate), whole["samples"])
+    start_sample = round(start_seconds * rate)
+    stop_sample = min(round(end_seconds * rate), whole["samples"])
     if stop_sample <= max(start_sample, 0):
         return None
     all_rows = audio.packet_table(whole, blob).whole()

@@ -80,9 +80,8 @@ class TransformRunner:
             transform = shot.entry.transform or shared
             own_placed = [one for one in placed if one.shot is shot]
             is_raw = raw_of(shot.video) is not None
-            tasks.append(
-                _Task(shot, torch.as_tensor(views), transform, self._kind_of(transform), is_raw, own_placed)
-            )
+            kind = self._kind_of(transform)
+            tasks.append(_Task(shot, torch.as_tensor(views), transform, kind, is_raw, own_placed))
         calls = _calls(tasks)
         self._check_alignment(tasks, calls, layout)
         results = {}
@@ -91,10 +90,9 @@ class TransformRunner:
             seeds = plan.seeds if first.is_shared else first.shot.seeds.branch("transform")
             if is_seeded:
                 generators.reseed(seeds.global_seed)
-            # A copy for each of several streams, so that all draw the same.
-            rng = (
-                (seeds.rng if len(calls) == 1 else copy.deepcopy(seeds.rng)) if first.kind.takes_rng else None
-            )
+            rng = None
+            if first.kind.takes_rng:  # a copy for each of several streams, so that all draw the same
+                rng = seeds.rng if len(calls) == 1 else copy.deepcopy(seeds.rng)
             by_view = []
             for view in range(len(first.pixels)):
                 try:
@@ -122,7 +120,9 @@ class TransformRunner:
             raise
         if result is None:
             raise InputError(f"The sample_transform returned None for {key!r}. It must return the sample.")
-        for name, was in listed.items() if isinstance(result, dict) else ():
+        if not isinstance(result, dict):
+            return result
+        for name, was in listed.items():
             if was is Ragged and type(result.get(name)) is list:
                 result[name] = Ragged(result[name])
             elif was is ListedTensor and type(result.get(name)) is torch.Tensor:
@@ -158,9 +158,9 @@ def in_layout(pixels: Pixels, layout: str) -> torch.Tensor:
         pixels = pixels[0]
     else:
         axes = (0, *(axis + 1 for axis in axes))
-    return (
-        pixels.permute(axes) if isinstance(pixels, torch.Tensor) else torch.from_numpy(pixels.transpose(axes))
-    )
+    if isinstance(pixels, torch.Tensor):
+        return pixels.permute(axes)
+    return torch.from_numpy(pixels.transpose(axes))
 
 
 def _guide_of(task: _Task, tasks: list[_Task]) -> _Task:

@@ -50,9 +50,8 @@ def stay_aligned(one: Subject, other: Subject, trial: int, channel_axis: int) ->
 def _traced(subject: Subject, chequers: torch.Tensor, trial: int, channel_axis: int) -> torch.Tensor | None:
     """The difference, in the first frame. None if the result is no picture."""
     like, planes = subject.like, []
-    dark, light = (
-        (0, 1) if subject.is_raw else (grey * (257 if like.element_size() == 2 else 1) for grey in _GREYS)
-    )
+    scale = 257 if like.element_size() == 2 else 1
+    dark, light = (0, 1) if subject.is_raw else (grey * scale for grey in _GREYS)
     is_light = interpolate(chequers[None].float(), like.shape[1:3], mode="nearest-exact")[0] > 0
     for pattern in (is_light, ~is_light):
         frames = torch.where(pattern, light, dark).to(like.device, like.dtype)[..., None]

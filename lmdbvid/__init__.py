@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # __init__.pyi lists the exports. Each is imported at first use, so that packing and `Store` never load
 # torch, and `--help` loads nothing.

@@ -26,7 +26,7 @@ from lmdbvid.media.audio.track import AudioTrack
 from lmdbvid.media.decode.images import sniff
 from lmdbvid.media.ingest.container_crop import margins_in
 from lmdbvid.media.remux import remux
-from lmdbvid.media.track import Track, TrackReader, extents, stored_shape, was_shrunk
+from lmdbvid.media.track import Track, TrackReader, chroma_location_of, extents, stored_shape, was_shrunk
 from lmdbvid.notes import Notes
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.store import PackLike, open_pack
@@ -263,6 +263,7 @@ def _describe_stream(name: str, reader: TrackReader) -> StreamEntry:
         entry = entry._replace(shrunk_to=list(reader.shape), source_size=track.get("source_size"))
     form = _form_of(track)
     if form == "video":
+        entry = entry._replace(chroma_location=chroma_location_of(track))
         if "container_crop" in track:
             entry = entry._replace(crop=[*margins_in(track), *stored_shape(track)])
         if "source_fps" in track and ("raw" in track or track["origin"] == "copied"):

@@ -6,6 +6,7 @@ without knowing where it is kept.
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -62,6 +63,26 @@ class Blob(ABC):
                 offset, size, expected_checksum = extent
                 piece = view[offset - group.start : offset - group.start + size]
                 yield piece if checksum(piece) == expected_checksum else self.recover(extent)
+
+    def read_small(
+        self, offsets: NDArray[Any], sizes: NDArray[Any], checksums: NDArray[Any], gap: int
+    ) -> list[bytes]:
+        """`read` for thousands of small extents, with little work for each."""
+        starts = offsets.astype(np.int64)
+        ends = starts + sizes
+        gaps = starts[1:] - ends[:-1]
+        is_first = (gaps < 0) | (gaps > gap) | (starts[1:] // READ_BYTES != starts[:-1] // READ_BYTES)
+        groups = (
+            list(itertools.pairwise([0, *(np.flatnonzero(is_first) + 1), len(starts)])) if len(starts) else []
+        )
+        ranges = [(int(starts[first]), int(ends[stop - 1] - starts[first])) for first, stop in groups]
+        pieces: list[bytes] = []
+        for (first, stop), data in zip(groups, self.fetch_ranges(ranges), strict=True):
+            begins, stops = starts[first:stop] - starts[first], ends[first:stop] - starts[first]
+            pieces += [data[a:b] for a, b in zip(begins.tolist(), stops.tolist(), strict=True)]
+        for place in np.flatnonzero(np.fromiter(map(checksum, pieces), np.uint32) != checksums).tolist():
+            pieces[place] = self.recover((int(starts[place]), int(sizes[place]), int(checksums[place])))
+        return pieces
 
 
 @dataclass(slots=True)

@@ -21,10 +21,10 @@ from numpy.typing import NDArray
 
 from lmdbvid.io.folder import ByteSource
 
-from .blob import Blob, ByteRange, Bytes, Extent, checksum
+from .blob import Blob, ByteRange, Extent, checksum
 from .file import damaged
 from .paging import runs_of
-from .schema import loads
+from .schema import loads, loads_many
 
 COLUMN_FILES = "columns-*.bin"
 _CACHED_FILES = 256
@@ -65,9 +65,10 @@ class ColumnFiles:
     def read(self, ref: Ref) -> bytes:
         return self._open(ref.file).read_ref(ref)
 
-    def read_many(self, file_id: int, extents: Iterable[Extent]) -> Iterator[Bytes]:
-        """Neighbours are read together."""
-        return self._open(file_id).read(extents, gap=_GAP_BYTES)
+    def read_plain(self, file_id: int, cells: Cells) -> list[Any]:
+        """The values of cells that hold plain data in this file. Neighbours are read together."""
+        file = self._open(file_id)
+        return loads_many(file.read_small(cells["value"], cells["size"], cells["checksum"], _GAP_BYTES))
 
     def read_into(self, ref: Ref, out: memoryview) -> None:
         self._open(ref.file).read_into(ref, out)
@@ -218,13 +219,15 @@ def value_of(cell: Cell, files: ColumnFiles) -> Any:
 def values_of(cells: Cells, files: ColumnFiles) -> list[Any]:
     """`value_of` for many, with few reads."""
     is_plain = cells["holds"] == CellKind.PLAIN
-    values = [None if cell[0] == CellKind.PLAIN else value_of(Cell(*cell), files) for cell in cells.tolist()]
+    values: list[Any] = [None] * len(cells)
+    for place, cell in zip(np.flatnonzero(~is_plain).tolist(), cells[~is_plain].tolist(), strict=True):
+        values[place] = value_of(Cell(*cell), files)
     for file_id in np.unique(cells["file"][is_plain]):
         places = np.flatnonzero(is_plain & (cells["file"] == file_id))
         places = places[np.argsort(cells["value"][places])]
-        extents = cells[["value", "size", "checksum"]][places].tolist()
-        for place, data in zip(places.tolist(), files.read_many(int(file_id), extents), strict=True):
-            values[place] = loads(data)
+        plain = files.read_plain(int(file_id), cells[places])
+        for place, value in zip(places.tolist(), plain, strict=True):
+            values[place] = value
     return values
 
 

@@ -30,6 +30,7 @@ from .schema import (
     check_version,
     key,
     loads,
+    loads_many,
     name_hash,
     unseal,
 )
@@ -318,8 +319,9 @@ class StoredTable:
     def records_of(self, rows: NDArray[np.void]) -> list[Any]:
         """The records of rows that `take` gave. Those that lie together are read together."""
         starts = rows["position"] + rows["size"] - rows["record"]
-        extents = zip(starts.tolist(), rows["record"].tolist(), rows["checksum"].tolist(), strict=True)
-        return [loads(data) for data in _WholePayload(self).read(extents, gap=_GAP_BYTES)]
+        return loads_many(
+            _WholePayload(self).read_small(starts, rows["record"], rows["checksum"], _GAP_BYTES)
+        )
 
     def blob(self, row: int) -> StoredBlob:
         return StoredBlob(self, row, self.page_from(row)[0])

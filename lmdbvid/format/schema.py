@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
 import msgpack
@@ -158,6 +159,12 @@ def dumps(value: Any) -> bytes:
 
 def loads(data: Bytes) -> Any:
     return msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogateescape")
+
+
+def loads_many(encoded: Sequence[Bytes]) -> list[Any]:
+    """As one array, which is quicker than a call for each."""
+    values: list[Any] = loads(b"".join([msgpack.Packer().pack_array_header(len(encoded)), *encoded]))
+    return values
 
 
 def _plain(value: Any) -> Any:

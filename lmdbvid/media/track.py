@@ -38,6 +38,7 @@ EXTENT = np.dtype([("offset", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
 
 Kind = Literal["video", "images", "animation", "tiles"]
 
+_CHROMA_OPTION = "chroma_sample_location"
 MARK_EVERY = 256
 ROUNDING_SECONDS = 1.001e-3  # containers round times to the millisecond
 
@@ -182,6 +183,20 @@ def byte_span(rows: NDArray[np.void]) -> ByteRange:
     """From the first of these packets to the end of the last. Packets are stored in order."""
     start = int(rows["offset"][0])
     return start, int(rows["offset"][-1]) + int(rows["size"][-1]) - start
+
+
+def chroma_location_of(track: Track) -> int | None:
+    """Where its chroma samples lie, unless its packets say that themselves."""
+    if "tiles" in track:
+        return track["tiles"].get("chroma_location")
+    return int(track["codec"]["options"].get(_CHROMA_OPTION, 0)) or None
+
+
+def set_chroma_location(track: Track, location: int) -> None:
+    if "chroma_location" in track.get("tiles", {}):
+        track["tiles"]["chroma_location"] = location
+    elif track["codec"]["name"] == "ffv1":
+        track["codec"]["options"] = track["codec"]["options"] | {_CHROMA_OPTION: str(location)}
 
 
 class TrackReader:

@@ -24,6 +24,7 @@ from .words import words_of_rows
 
 NUMBER_BATCH_ROWS = 1 << 17
 VALUE_BATCH_ROWS = 1 << 11  # where values are Python's objects, of any size
+_REMOTE_BATCH_ROWS = 1 << 14
 _REMOTE_META_BATCH_ROWS = 128  # an item's `meta` lies with its media, so each may cost a request
 _REMOTE_BATCHES_AT_ONCE = 8
 
@@ -49,8 +50,9 @@ def read_batches(
 ) -> Iterator[_Result]:
     """What `read` gives for each batch."""
     batch_rows = VALUE_BATCH_ROWS if has_objects else NUMBER_BATCH_ROWS
-    if has_objects and table.pack.folder.is_remote and table.pack.item_rows.meta_names != set():
-        batch_rows = min(batch_rows, _REMOTE_META_BATCH_ROWS)
+    if table.pack.folder.is_remote:
+        has_meta = has_objects and table.pack.item_rows.meta_names != set()
+        batch_rows = min(batch_rows, _REMOTE_META_BATCH_ROWS if has_meta else _REMOTE_BATCH_ROWS)
     return read_ahead(table, read, batches(table, batch_rows, subset), _REMOTE_BATCHES_AT_ONCE)
 
 

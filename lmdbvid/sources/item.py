@@ -107,6 +107,7 @@ class CheckedItem(Item):
     known_rates: dict[str, KnownRate] = field(default_factory=dict)  # by stream name
     known_sizes: dict[str, KnownSize] = field(default_factory=dict)  # the same
     known_crops: dict[str, list[int]] = field(default_factory=dict)  # the same, as in a StreamEntry
+    chroma_locations: dict[str, int] = field(default_factory=dict)  # the same
     was_packed: bool = False  # and then unpacked
     row_id: int | None = None  # the one that it had in a pack
     stamp: Stamp = Stamp()  # noqa: RUF009 (a tuple)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
 
@@ -114,9 +113,7 @@ class Bars:
         ranges = ", ".join(_range_sql(chart.value) for chart in charts)
         ((total, *found),) = self._search.fetch(f"SELECT count(*), {ranges} FROM {matches}")
         edges = [_edges(chart, *own) for chart, own in zip(charts, found, strict=True)]
-        bins = ", ".join(
-            f"histogram({_bin_sql(chart.value, own)})" for chart, own in zip(charts, edges, strict=True)
-        )
+        bins = ", ".join(_counts_sql(chart.value, own) for chart, own in zip(charts, edges, strict=True))
         (counts,) = self._search.fetch(f"SELECT {bins} FROM {matches}")
         return [
             {"title": chart.title, "bars": _bars(chart.value, own_edges, own_counts, total)}
@@ -148,25 +145,27 @@ def _edges(chart: _Chart, num_distinct: int, low: float, high: float) -> list[st
     return [f"{edge:f}" if abs(edge.adjusted()) < 19 else f"{edge:e}" for edge in edges]
 
 
-def _bin_sql(value: str, edges: list[str]) -> str:
-    """How many edges it has reached, or else the value itself."""
-    return " + ".join(f"({value} >= {edge})::INT" for edge in edges) or value
+def _counts_sql(value: str, edges: list[str]) -> str:
+    """How many values there are, and how many reach each edge. Without edges, the count of each value."""
+    reaching = "".join(f", count_if({value} >= {edge})" for edge in edges)
+    return f"[count({value}){reaching}]" if edges else f"histogram({value})"
 
 
-def _bars(value: str, edges: list[str], counts: Mapping[Any, int], total: int) -> list[Bar]:
+def _bars(value: str, edges: list[str], counts: Any, total: int) -> list[Bar]:
     if edges:
         ranges = [(f"below {edges[0]}", f"{value} < {edges[0]}")]
         ranges += [
             (f"{a} to <{b}", f"{value} >= {a} AND {value} < {b}") for a, b in itertools.pairwise(edges)
         ]
         ranges += [(f"{edges[-1]} or more", f"{value} >= {edges[-1]}")]
-        bars = [Bar(name=name, count=counts.get(n, 0), where=where) for n, (name, where) in enumerate(ranges)]
+        within = [reach - beyond for reach, beyond in itertools.pairwise([*counts, 0])]
+        bars = [Bar(name=name, count=n, where=where) for n, (name, where) in zip(within, ranges, strict=True)]
     else:
         bars = [
             Bar(name=number_text(n), count=counts[n], where=f"{value} = {_exactly(n)}")
             for n in sorted(counts)
         ]
-    if missing := total - sum(counts.values()):
+    if missing := total - sum(bar["count"] for bar in bars):
         bars.append(Bar(name="none", count=missing, where=f"{value} IS NULL"))
     return bars
 

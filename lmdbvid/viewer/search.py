@@ -48,7 +48,7 @@ class Search:
         self.table, self.names = table, ColumnNames(table)
         self.database = Database(table, self.names)
         self._lock = threading.Lock()
-        self._matched: tuple[str, int] | None = None  # the condition that `matching` is of, over so many rows
+        self._matched = ("", 0)  # the condition that `matching` is of, over so many rows
 
     def page(self, wanted: Filter, order: Order, start: int, count: int) -> Page:
         """Rows without a value come last, and ties keep their order."""
@@ -118,16 +118,26 @@ class Search:
             return Scan(0, "", [])
         if condition is None:
             return Scan(scanned, self.database.relation(columns), [])
-        self._match(condition, tested)
-        rows = f"{self.database.relation(columns)} JOIN matching USING ({ROW})" if columns else "matching"
+        self._match(condition, tested, sees_other_rows=bool(wanted.where))
+        rows = (
+            f"{self.database.relation(columns)} SEMI JOIN matching USING ({ROW})" if columns else "matching"
+        )
         return Scan(scanned, f"(FROM {rows} WHERE {ROW} < {scanned})", condition.columns)
 
-    def _match(self, condition: Condition, tested: Columns) -> None:
-        """Other pages, another order and the bars all use the same matches."""
-        matched = (condition.sql, self.database.read(tested.values(), rows=0))
-        if matched != self._matched:
-            self.fetch(f"CREATE OR REPLACE TABLE matching AS {self.database.matching(condition, tested)}")
-            self._matched = matched
+    def _match(self, condition: Condition, tested: Columns, *, sees_other_rows: bool) -> None:
+        """Other pages, another order and the bars all use the same matches.
+
+        A condition with a window or a subquery may judge the earlier rows anew, as more are read.
+        """
+        (sql, num_judged), num_read = self._matched, self.database.read(tested.values(), rows=0)
+        if (sql, num_judged) == (condition.sql, num_read):
+            return
+        query = self.database.matching(condition, tested)
+        if sql == condition.sql and not sees_other_rows:
+            self.fetch(f"INSERT INTO matching FROM ({query}) WHERE {ROW} >= {num_judged}")
+        else:
+            self.fetch(f"CREATE OR REPLACE TABLE matching AS {query}")
+        self._matched = (condition.sql, num_read)
 
     def fetch(self, query: str) -> list[Any]:
         connection = self.database.connection

@@ -211,6 +211,18 @@ def test_unpack_gives_ffv1_and_png(tmp_path):
     assert list(imported(tmp_path / "out").keys()) == ["a.mp4", "b"]
 
 
+@pytest.mark.parametrize("options", [{}, LOSSLESS])
+def test_deep_video_has_its_pixels_after_unpack_and_import(options, tmp_path):
+    path = encode(tmp_path / "a.mp4", frames=3, pix_fmt="yuv420p10le")
+    store = packed([Item("a.mp4", path)], tmp_path, **LOSSLESS)
+    expected = [store[0].read(), store[0].read(dtype=np.uint16)]
+    for folder in (tmp_path / "once", tmp_path / "twice"):
+        unpack(store.path, folder)
+        store = Store(import_dataset(folder, folder.with_suffix(".lmdb"), workers=1, **options).path)
+        assert np.array_equal(store[0].read(), expected[0])
+        assert np.array_equal(store[0].read(dtype=np.uint16), expected[1])
+
+
 def test_import_and_merge_keep_the_pixels(folder, truth, packed_path, tmp_path):
     import_dataset(packed_path, tmp_path / "tiles", **LOSSLESS, workers=1, progress=False)
     merge([tmp_path / "tiles"], tmp_path / "merged")

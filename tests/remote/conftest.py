@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import numpy as np
@@ -6,6 +5,7 @@ import pytest
 
 from lmdbvid import Item, annotate, pack
 from lmdbvid.io import clients, memory
+from tests.conftest import require
 from tools.sample_media import write_video
 from tools.support.minio import Minio, environment, program
 from tools.support.relay import relaying
@@ -35,12 +35,6 @@ def web(noisy_pack, tmp_path):
         yield server
 
 
-def require(program, target):
-    if not program:
-        give_up = pytest.fail if os.environ.get("LMDBVID_REQUIRE_SERVERS") else pytest.skip
-        give_up(f"needs a server: run `make {target}`")
-
-
 @pytest.fixture(scope="session")
 def tls(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("tls"))
@@ -48,7 +42,7 @@ def tls(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    require(program(), ".minio")
+    require(program(), "MinIO: run `make .minio`")
     with Minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
 

@@ -97,14 +97,14 @@ def on_minio(server, relay, tokens, monkeypatch):
 
 @pytest.fixture(scope="module")
 def own_minio(tmp_path_factory):
-    require(minio.program(), ".minio")
+    require(minio.program(), "MinIO: run `make .minio`")
     with minio.Minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def minio_with_tls(tmp_path_factory, tls):
-    require(minio.program(), ".minio")
+    require(minio.program(), "MinIO: run `make .minio`")
     with minio.Minio(tmp_path_factory.mktemp("minio"), tls=tls) as server:
         yield server
 
@@ -131,7 +131,7 @@ def s3_by_tls_and_proxy(minio_with_tls, tls, tokens, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def azurite_server(tmp_path_factory, tls):
-    require(azurite.program(), ".azurite")
+    require(azurite.program(), "Azurite: run `make .azurite`")
     aiohttp.connector._SSL_CONTEXT_VERIFIED.load_verify_locations(tls.authority)  # noqa: SLF001 (made at import)
     with azurite.Azurite(tmp_path_factory.mktemp("azurite"), tls) as server:
         yield server

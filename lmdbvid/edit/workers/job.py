@@ -27,7 +27,7 @@ from lmdbvid.media.ingest.timeline import timeline_of
 from lmdbvid.media.matching import note_mismatches, seconds_of, true_size
 from lmdbvid.media.pixels.orientation import set_orientation, turn_shape
 from lmdbvid.media.repack import copy_sound, repack_tracks
-from lmdbvid.media.track import Notes, Track, TrackReader, add_notes, set_source_size
+from lmdbvid.media.track import Notes, Track, TrackReader, add_notes, set_chroma_location, set_source_size
 from lmdbvid.packs.item import START, ArrayEntry, ItemRecord, StoredItem, media_hash
 from lmdbvid.packs.pack import Pack
 from lmdbvid.packs.table import item_at
@@ -95,6 +95,8 @@ def _ingest_item(item: CheckedItem, settings: Settings, spool: Spool) -> dict[st
     _restore_rates(item, tracks, ingester.thinning, spool)
     _restore_crops(item, tracks)
     _restore_sizes(item, tracks)
+    for name in item.chroma_locations.keys() & tracks.keys():
+        set_chroma_location(tracks[name], item.chroma_locations[name])
     note_mismatches(list(tracks.values()))
     add_notes(next(iter(tracks.values()), ingester.sound), item.notes)
     num_frames = next(iter(tracks.values()))["frames"] if tracks else 0

@@ -47,6 +47,7 @@ class StreamEntry(NamedTuple):
     source_size: list[int] | None = None
     is_array: bool = False  # its file is an .npy of all frames
     crop: list[int] | None = None  # the margins that its container cut off, and the shape that they are of
+    chroma_location: int | None = None  # of a video that was stored decoded; FFV1 in MP4 cannot say it
 
 
 class ItemEntry(NamedTuple):

@@ -85,6 +85,7 @@ class UnpackedFolder(Source):
                 known_rates=rates,
                 known_sizes=sizes,
                 known_crops={stream.name: stream.crop for stream in entry.streams if stream.crop},
+                chroma_locations={s.name: s.chroma_location for s in entry.streams if s.chroma_location},
                 row_id=entry.row_id,
             )
         except (OSError, ValueError, EOFError, RecursionError, KeyError, zipfile.BadZipFile) as error:

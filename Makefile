@@ -23,12 +23,12 @@ test: $(VENV)/.ready $(CORE)
 	$(BIN)/mypy
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
-# Beside the peers, into docs/performance.md and docs/importing.md. MEDIA=folder runs them on your own files.
+# Beside the peers, into docs/performance.md. MEDIA=folder runs them on your own files.
 bench: BIN := $(PEERS)/bin
 bench: $(PEERS)/.ready $(CORE) .minio
 	for name in speed loaders cold length colors packing importing remote; do $(BENCH) benchmarks.$$name $(ARGS) || exit; done
 
-# Into docs/memory.md, docs/scale.md, docs/curating.md and docs/viewing.md.
+# Into docs/memory.md and docs/performance.md.
 bench-memory: $(VENV)/.ready $(CORE)
 	$(BIN)/python benchmarks/ddp.py --docs
 	$(BIN)/python benchmarks/memory.py $(ARGS)

@@ -1,11 +1,13 @@
 """The compiled core. Everything else about the package is in pyproject.toml."""
 
 import os
+import re
 import sysconfig
 import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 CORE = Path("lmdbvid/media/core")
 
@@ -20,10 +22,17 @@ core = Extension(
     optional=not os.environ.get("LMDBVID_REQUIRE_CORE"),  # without a compiler, the plain path reads
 )
 
+
+class BuildCore(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """Python 3.15 would add the platform to the name, and earlier ones would then not find it."""
+        return re.sub(r"\.abi3-[^.]*", ".abi3", super().get_ext_filename(fullname))
+
+
 if __name__ == "__main__":
     # A wheel takes all that is in the build folder: in a reused one, deleted modules and an old core too.
     with tempfile.TemporaryDirectory() as build_folder:
         options = {"build": {"build_base": build_folder}}
         if not sysconfig.get_config_var("Py_GIL_DISABLED"):  # a free-threaded Python has no stable ABI
             options["bdist_wheel"] = {"py_limited_api": "cp311"}
-        setup(ext_modules=[core], options=options)
+        setup(ext_modules=[core], cmdclass={"build_ext": BuildCore}, options=options)

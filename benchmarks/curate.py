@@ -243,10 +243,10 @@ def main() -> None:
             for heading, figure in figures.items():
                 rows.setdefault(heading, [heading]).append(figure)
     head = ["", *(f"{count:,} rows" for count in options.rows)]
-    publish_measured("curating.md", "curate", table(head, rows.values()), options.docs)
+    publish_measured("performance.md", "curate", table(head, rows.values()), options.docs)
     head = ["latents of 1 MB per second", "from a pack", "from `.npy` files", "ratio"]
     (race,) = on_a_copy([read_latents], options.latents)
-    publish_measured("curating.md", "latents", table(head, race), options.docs)
+    publish_measured("performance.md", "latents", table(head, race), options.docs)
 
 
 if __name__ == "__main__":

@@ -172,10 +172,10 @@ def main() -> None:
             case = f"{count:,} and {10 * count:,} {things}"
             rows.append([case, timed, f"{at_1x:.3f}", f"{at_10x:.3f}", f"{ratio:.1f}x"])
     head = ["case", "timed", "CPU seconds at 1x", "at 10x", "ratio"]
-    publish_measured("scale.md", "growth", table(head, rows), options.docs)
+    publish_measured("performance.md", "growth", table(head, rows), options.docs)
     with tempfile.TemporaryDirectory() as folder:
         head = ["", "after 10 versions", "after 1,000", "ratio"]
-        publish_measured("scale.md", "versions", table(head, versions(Path(folder))), options.docs)
+        publish_measured("performance.md", "versions", table(head, versions(Path(folder))), options.docs)
     if worst > MAX_RATIO:
         sys.exit(f"Something took {worst:.1f} times as long, and at most {MAX_RATIO} is allowed.")
 

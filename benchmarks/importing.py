@@ -138,7 +138,7 @@ def main() -> None:
         ]
     head = ["", f"CPU, {10 * len(photos):,} JPEGs", f"CPU, {2 * len(videos)} videos"]
     text = table([*head, "peak MB, 10 shards", "100 shards"], rows)
-    publish_measured("importing.md", "importing", text, options.docs)
+    publish_measured("performance.md", "importing", text, options.docs)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def main() -> None:
         "a random read, ms",
         "MB after 20,000 and 40,000 reads",
     ]
-    publish_measured("scale.md", "shards", table(head, rows), options.docs)
+    publish_measured("performance.md", "shards", table(head, rows), options.docs)
 
 
 if __name__ == "__main__":

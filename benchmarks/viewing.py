@@ -5,6 +5,7 @@ The pack is that of benchmarks.curate, with a score and a caption for each row.
 
 from __future__ import annotations
 
+import importlib
 import shutil
 import tempfile
 import time
@@ -30,6 +31,9 @@ class Cost(NamedTuple):
 
 def use(location: str) -> dict[str, Cost]:
     """What a visitor does, in this order. Like the page, it asks again until all rows are scanned."""
+    importlib.import_module(
+        "pyarrow.dataset"
+    )  # DuckDB's first use would, and with it pandas, if that is there
     store = Store(location)
     queries, costs = Queries(store.split(curate.SPLIT).row_table), {}
     actions = {
@@ -38,6 +42,7 @@ def use(location: str) -> dict[str, Cost]:
         "the first search": lambda: queries.rows(find="scene 777"),
         "a later search, for other words": lambda: queries.rows(find="soft 4242"),
         "the first count for the bars": queries.bars,
+        "the bars of a search that all rows match": lambda: queries.bars(find="soft"),
     }
     for name, ask in actions.items():
         bytes_before, steps, is_done = store.stats()["bytes"], [], False
@@ -70,7 +75,7 @@ def main() -> None:
     rows.append(["the longest wait for an answer", *(f"{seconds:.2f} s" for seconds in longest), "-"])
     rows.append(["peak memory", *(f"{peak(trace).total:.0f} MB" for trace in (disk_trace, url_trace)), "-"])
     head = [f"{options.rows:,} rows", "on disk", "at a URL", "fetched"]
-    publish_measured("viewing.md", "viewing", table(head, rows), options.docs)
+    publish_measured("performance.md", "viewing", table(head, rows), options.docs)
 
 
 if __name__ == "__main__":

@@ -1,59 +1,41 @@
 """The code in the docs runs, and the reference is complete."""
 
 import inspect
-import os
-import pickle
 import re
-import shlex
 import shutil
 
 import click
-import lmdb
 import pytest
 
 import lmdbvid
 from lmdbvid.cli import main
 from lmdbvid.packs.store import Split
-from tools.sample_media import make_dataset
-from tools.support.commands import ROOT, cli, python
-from tools.support.media import image_bytes, write
+from tests.doc_blocks import BLOCK, make_inputs, run_blocks
+from tools.support.commands import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# tests/remote runs the page on object storage.
+LOCAL_PAGES = [page for page in PAGES if BLOCK.search(page.read_text()) and page.name != "remote.md"]
 PACKAGE = ROOT / "lmdbvid"
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    """What the pages take for granted."""
-    root = tmp_path_factory.mktemp("inputs")
-    videos = sorted(make_dataset(root / "videos", clips=8, size=(120, 160)).rglob("*.mp4"))
-    rows = (f"{path.relative_to(root)},{path.parent.name},clip {path.stem}\n" for path in videos[1:])
-    write(root / "train.csv", "path,label,text\n" + "".join(rows))
-    with lmdb.open(str(root / "old.lmdb")) as old, old.begin(write=True) as txn:
-        txn.put(b"__len__", pickle.dumps(3))
-        for number in range(3):
-            write(root / "frames" / "a" / f"{number}.png", image_bytes(seed=number))
-            txn.put(b"%d" % number, pickle.dumps((image_bytes(seed=number), number)))
-    return root
+    return make_inputs(tmp_path_factory.mktemp("inputs"))
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", LOCAL_PAGES, ids=lambda page: page.name)
 def test_the_code_runs(page, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
-    if "pack videos/ train.lmdb" not in page.read_text():
-        lmdbvid.pack("videos", "train.lmdb")
-    blocks = BLOCK.findall(page.read_text())
-    for line in (line for kind, code in blocks if kind == "sh" for line in code.splitlines()):
-        if line.startswith("lmdbvid "):
-            name, *arguments = shlex.split(line, comments=True)[1:]
-            main.commands[name].make_context(name, list(arguments))
-            if name != "view" and "--scheduler" not in arguments:  # these have tests of their own
-                assert (result := cli(name, *arguments)).exit_code == 0, result.output
-    python("-c", "\n".join(code for kind, code in blocks if kind == "python"), cwd=os.getcwd())
+    run_blocks(page.read_text())
+
+
+def test_no_block_escapes():
+    """`py` quotes a script that tests/training/recipes runs, and `text` is a signature or a formula."""
+    kinds = {(page.name, kind) for page in PAGES for kind in re.findall(r"^```(\w+)", page.read_text(), re.M)}
+    others = {("frameworks.md", "py"), ("reference.md", "text"), ("memory.md", "text")}
+    assert {(name, kind) for name, kind in kinds if kind not in ("python", "sh")} == others
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)

@@ -133,7 +133,7 @@ class Search:
         if (sql, num_judged) == (condition.sql, num_read):
             return
         query = self.database.matching(condition, tested)
-        if sql == condition.sql and not sees_other_rows:
+        if sql == condition.sql and num_judged < num_read and not sees_other_rows:
             self.fetch(f"INSERT INTO matching FROM ({query}) WHERE {ROW} >= {num_judged}")
         else:
             self.fetch(f"CREATE OR REPLACE TABLE matching AS {query}")

@@ -7,7 +7,6 @@ import functools
 import io
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
@@ -19,6 +18,7 @@ from lmdbvid.errors import DamagedPackError, MediaError
 from lmdbvid.media.raw.colors import are_ids, in_color
 from lmdbvid.packs import sheet
 from lmdbvid.packs.video import Excerpt, Video, raw_of
+from lmdbvid.packs.words import words_of
 from lmdbvid.text import printable
 
 from .describe import number_text
@@ -120,7 +120,7 @@ class Clip:
         return StreamPictures(name=printable(name), note=note, is_raw=True, pictures=pictures)
 
     def _backdrop(self, mask: str) -> str | None:
-        """Of the streams of pictures that have its shape, the first whose name starts most like its own."""
+        """Of the streams of pictures that have its shape, the first whose name shares most words with its own."""
         streams = {name: Video(self.video.row, Excerpt(name)) for name in self.video.streams}
         aspects = {name: stream.true_size[1] / stream.true_size[0] for name, stream in streams.items()}
         fitting = [
@@ -128,7 +128,8 @@ class Clip:
             for name, stream in streams.items()
             if not raw_of(stream) and math.isclose(aspects[name], aspects[mask], rel_tol=0.02)
         ]
-        return max(fitting, key=lambda name: len(os.path.commonprefix([name, mask])), default=None)  # noqa: RUF071
+        words = set(words_of(mask).split())
+        return max(fitting, key=lambda name: len(words.intersection(words_of(name).split())), default=None)
 
 
 def _laid_over(picture: NDArray[np.uint8], colors: Image.Image, ids: NDArray[Any]) -> Image.Image:

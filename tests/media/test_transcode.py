@@ -18,6 +18,7 @@ from lmdbvid.media.ingest.thinning import Thinning
 from lmdbvid.media.ingest.timeline import steady_timeline
 from lmdbvid.media.packet import make_packet
 from lmdbvid.media.pixels.reference import reformat, to_rgb
+from lmdbvid.media.pixels.values import plane_samples
 from lmdbvid.media.reading import parking
 from lmdbvid.media.track import TrackReader, extents
 from tests.media.test_audio import with_sound
@@ -202,7 +203,9 @@ def moving_bars(path, *, interlaced, size=(64, 96)):
             frame = av.VideoFrame(width, height, "yuv420p")
             for parity, field in enumerate(fields):
                 for source, target in zip(field.planes, frame.planes, strict=True):
-                    transcode._plane_pixels(target)[parity::2] = transcode._plane_pixels(source)
+                    plane_samples(target, np.dtype("u1"), 1)[parity::2] = plane_samples(
+                        source, np.dtype("u1"), 1
+                    )
             frame.pts = number
             output.mux(stream.encode(frame))
         output.mux(stream.encode(None))

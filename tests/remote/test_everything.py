@@ -99,7 +99,7 @@ def test_view(varied, url):
     def pages(path):
         with running("-m", "lmdbvid", "view", path, stdout=subprocess.PIPE, text=True) as server:
             address = server.stdout.readline().split()[1].rstrip("/")
-            return [urllib.request.urlopen(address + page).read() for page in ("/rows", "/frames?row=1")]
+            return [urllib.request.urlopen(address + page).read() for page in ("/rows", "/frames?row_id=1")]
 
     assert pages(url) == pages(varied)
 

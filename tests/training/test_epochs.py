@@ -246,7 +246,8 @@ def run_script(text, tmp_path):
 
 FORK_THEN_CTRL_C = """
 import os, signal, sys, threading, lmdbvid
-loaders = [lmdbvid.ClipLoader(range(20), 2, workers=1, processes=count) for count in (0, 1)]
+loaders = [lmdbvid.ClipLoader(range(20), 2, workers=1, processes=n, multiprocessing_context="fork")
+           for n in (0, 1)]
 def count_batches(who):
     print(who, *(len(list(loader)) for loader in loaders), flush=True)
 count_batches("parent")
@@ -289,7 +290,7 @@ OUT_OF_DESCRIPTORS = """
 import multiprocessing, os, resource, torch, lmdbvid
 dataset, hard = [torch.zeros(9000)] * 12, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 for spare in range(2, 30):
-    loader = lmdbvid.ClipLoader(dataset, workers=4, processes=4)
+    loader = lmdbvid.ClipLoader(dataset, workers=4, processes=4, multiprocessing_context="fork")
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + spare, hard))
     try:
         print(len(list(loader)))

@@ -275,6 +275,13 @@ def test_streams_of_unlike_lengths_are_shown_with_a_note(tmp_path):
     assert "lasts 0.5 s" in short["note"]
 
 
+def test_a_mask_lies_over_its_own_camera(tmp_path):
+    picture, ids = np.zeros((1, 16, 16, 3), np.uint8), np.ones((1, 16, 16), np.uint8)
+    streams = {"top.rgb": Stream(picture), "mask_wrist": Stream(ids, raw=True), "wrist.rgb": Stream(picture)}
+    queries = queries_of(pack([Item("x", streams)], tmp_path / "a", workers=1).path)
+    assert queries.frames("0")["streams"][1]["note"].endswith("over wrist.rgb")
+
+
 def test_pictures_are_the_datasets(tmp_path):
     clear = io.BytesIO()
     Image.new("RGBA", (32, 32), (0, 0, 255, 0)).save(clear, "PNG")

@@ -120,7 +120,7 @@ class Clip:
         return StreamPictures(name=printable(name), note=note, is_raw=True, pictures=pictures)
 
     def _backdrop(self, mask: str) -> str | None:
-        """Of the streams of pictures that have its shape, the first whose name shares most words with its own."""
+        """Of the pictures that have its shape, the first whose name shares most words with its own."""
         streams = {name: Video(self.video.row, Excerpt(name)) for name in self.video.streams}
         aspects = {name: stream.true_size[1] / stream.true_size[0] for name, stream in streams.items()}
         fitting = [

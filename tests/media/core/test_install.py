@@ -68,9 +68,9 @@ def install_and_read(wheel, folder, *options):
 
 
 @pytest.mark.core
-def test_the_wheel_has_one_core_for_every_python(project, tmp_path):
+def test_the_wheel_has_one_core_for_this_python_and_later_ones(project, tmp_path):
     wheel = build("wheel", project, LMDBVID_REQUIRE_CORE="1")
-    assert "-cp311-abi3-" in wheel.name
+    assert f"-cp3{sys.version_info.minor}-abi3-" in wheel.name
     assert install_and_read(wheel, tmp_path / "installed") == package_files() | {CORE_FILE}
 
 

@@ -158,7 +158,7 @@ class FieldTypes:
                 example = column.examples.get(_Kind.GROUPED) or column.examples[_Kind.TEXT]
                 yield (
                     f"The column {name!r} holds text, since {texts:,} cells are not plain numbers, such as "
-                    f"{example}. For numbers, write them as 1200.5, or leave them empty."
+                    f"{example}. For numbers, write them as 1200.5 and below 2^63, or leave them empty."
                 )
 
 

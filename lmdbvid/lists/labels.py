@@ -28,6 +28,7 @@ def labels_in(
 ) -> list[int | str]:
     """Those of a table's cell, which is text, a list or a number."""
     if isinstance(cell, str):
+        check_label_commas(cell.strip(), column, where, parsed, options)
         cell = split_labels(cell.strip(), column, parsed, options)
     values = cell if isinstance(cell, list) else [cell]
     return [to_label(value, where) for value in values if not is_empty(value)]
@@ -37,6 +38,19 @@ def label_cell(fields: dict[str, Any], column: str, where: str) -> Any:
     if column not in fields:
         raise InputError(f"{where} has no column {column!r}, only {list(fields)[:12]}. Check --label-column.")
     return fields[column]
+
+
+def check_label_commas(cell: str, column: str, where: str, parsed: ParsedList, options: ListOptions) -> None:
+    """Where commas may be decimal, "1,0" is one label only if all of the list's numbers are written so."""
+    is_guessed = parsed.decimal_comma and not (options.decimal_comma or options.label_separator)
+    if is_guessed and column != "labels" and (cell.isdecimal() or _NUMBERS.fullmatch(cell)):
+        first = parsed.first_labels
+        first.setdefault(bool(_ONE_NUMBER_OR_TWO.fullmatch(cell)), cell)
+        if len(first) == 2:
+            raise InputError(
+                f"{where}: beside {first[False]!r:.40}, the label {first[True]!r} may be one number or two. "
+                "Pass --label-separator , for two, or --decimal-comma for one."
+            )
 
 
 def split_labels(cell: str, column: str, parsed: ParsedList, options: ListOptions) -> list[str]:

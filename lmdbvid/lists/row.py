@@ -73,6 +73,7 @@ class ParsedList:
     frame_folders: bool = False  # True if its paths name folders of frames
     notes: list[str] = field(default_factory=list)
     decimal_comma: bool = False  # True if "3,1" is a number, as where commas do not separate the cells
+    first_labels: dict[bool, str] = field(default_factory=dict)  # of numbers, by whether one is like "1,0"
     counts: Counter[str] = field(default_factory=Counter)  # rows, by what a note says of them
     origin: Origin = Origin.FILE
     is_own_table: bool = False  # True if it has the columns that `table()` and `export` give

@@ -28,6 +28,7 @@ class Condition(NamedTuple):
 
     @classmethod
     def parse(cls, connection: duckdb.DuckDBPyConnection, sql: str, names: ColumnNames) -> Condition:
+        sql.encode()  # for what is not Unicode, older versions of DuckDB raise an error that says nothing
         tree = _syntax_tree(connection, sql)
         return cls(sql, *_columns_in(tree, names), _unwritten_fields(tree, names))
 
@@ -45,7 +46,7 @@ def sql_text(text: str) -> str:
 def _syntax_tree(connection: duckdb.DuckDBPyConnection, where: str) -> Any:
     """Text that parses both bare and in brackets is a single expression."""
     for statement in (f"SELECT {where}\n", f"SELECT ({where}\n)"):
-        ((text,),) = connection.execute("SELECT json_serialize_sql(?)", [statement]).fetchall()
+        ((text,),) = connection.execute("SELECT json_serialize_sql(?::VARCHAR)", [statement]).fetchall()
         tree = json.loads(text)
         if tree["error"] or len(tree["statements"]) != 1:
             cause = tree.get("error_message", "it has several statements")

@@ -55,6 +55,15 @@ def test_a_quoted_comma_is_no_decimal_comma(read):
     assert (row.labels, row.fields["score"]) == ([1], 3.1)
 
 
+@pytest.mark.parametrize("head", ["", "path\tlabel\n"])
+@pytest.mark.parametrize("cells", [("1,0", "1,2"), ("2", "1,0")])
+def test_no_class_is_lost_to_a_decimal_comma(head, cells, read):
+    text = head + "".join(f"{name}.mp4\t{cell}\n" for name, cell in zip("ab", cells, strict=True))
+    with pytest.raises(InputError, match="'1,0' may be one number or two"):
+        read(text)
+    assert [1, 0] in [row.labels for row in read(text, label_separator=",")[0]]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "labels"),
     [

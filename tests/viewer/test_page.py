@@ -322,6 +322,8 @@ def test_a_link_names_one_row_and_next_goes_on_from_there(page, varied, tmp_path
         page.click("#next-clip")
         page.expect("#key", photos([51]))
         page.expect(".key", photos(range(45, 59)))
+        page.run("for (const key of 'nnnnp') dispatchEvent(new KeyboardEvent('keydown', {key}))")
+        page.expect("#key", photos([54]))
         page.open(f"{url}?row_id={ids['photos/0.png']}")
         until(lambda: "It was removed" in "".join(page.texts("#player-trouble")))
 

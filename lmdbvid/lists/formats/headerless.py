@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lmdbvid import checks
 from lmdbvid.errors import InputError
 from lmdbvid.lists.cells import has_media_suffix, is_number, to_label, to_number
-from lmdbvid.lists.labels import split_labels
+from lmdbvid.lists.labels import check_label_commas, split_labels
 from lmdbvid.lists.row import ListedRow, ListOptions, ParsedList, Span
 from lmdbvid.lists.text import TextFile
 
@@ -194,6 +194,7 @@ def _to_row(line: _Line, layout: str, parsed: ParsedList, options: ListOptions) 
         span, labels = Span(max(0, first - 1), last, "frames"), line.values[2:]
     row = ListedRow(line.where, [line.path], [], {}, span, floors_end=layout == "dali")
     for cell in labels:
+        check_label_commas(cell, "label", line.where, parsed, options)
         is_one_number = (parsed.decimal_comma or options.decimal_comma) and is_number(cell)
         if is_one_number and not options.label_separator:
             parts = [cell]

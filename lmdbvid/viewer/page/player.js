@@ -177,7 +177,11 @@ function close() {
   go(NO_CLIP);
 }
 
-const toNeighbour = (way) => openNeighbour(way).catch(unlessAborted(showPlayerError));
+// In turn, so that each of several quick presses starts from where the last one led.
+let moving = Promise.resolve();
+function toNeighbour(way) {
+  moving = moving.then(() => currentView().row_id && openNeighbour(way)).catch(unlessAborted(showPlayerError));
+}
 
 $("play").onclick = playOrPause;
 $("step-back").onclick = () => pauseAt(playback.index - 1);
